@@ -1,0 +1,47 @@
+package stack
+
+// A Status says what a socket runs on, and how that is doing.
+type Status struct {
+	Stack    string `json:"stack"`    // such as "posix" or "rdma"
+	Provider string `json:"provider"` // what moves the bytes: "tcp", "shm", "ibverbs"
+	Reason   string `json:"reason"`   // why this provider, where there was a choice
+	Router   string `json:"router"`   // the router that relays the stream, if any
+
+	TCP  *TCPInfo  `json:"tcp_info"` // nil unless the bytes travel by TCP
+	RDMA *RDMAInfo `json:"rdma"`     // nil unless the bytes travel by RDMA
+}
+
+// A Cause is a reason why traffic stops.
+type Cause string
+
+// The causes that the messenger and the bundled stacks report.
+const (
+	HandlerSlow            Cause = "handler_slow"
+	PeerNotReading         Cause = "peer_not_reading"
+	PeerStalledMidMessage  Cause = "peer_stalled_mid_message"
+	RxChunksHeld           Cause = "rx_chunks_held"
+	RxPoolExhausted        Cause = "rx_pool_exhausted"
+	NoCredits              Cause = "no_credits"
+	CompletionsLate        Cause = "completions_late"
+	RouterBuffersExhausted Cause = "router_buffers_exhausted"
+	HandshakesPending      Cause = "handshakes_pending"
+	Reconnecting           Cause = "reconnecting"
+)
+
+// A Finding is one stall that is going on now.
+type Finding struct {
+	Cause      Cause   `json:"cause"`
+	Peer       string  `json:"peer"` // the socket's remote address; empty if no one peer is to blame
+	AgeSeconds float64 `json:"age_seconds"`
+	Detail     string  `json:"detail"` // the numbers, as a sentence
+	Advice     string  `json:"advice"` // what to do
+}
+
+// A Diagnoser is a Stack that can say why its traffic stopped.
+// A messenger adds its stack's findings to its own.
+type Diagnoser interface {
+	// Diagnose returns the stalls that have lasted a second or more: none
+	// when all is well, under full load too. It answers while traffic is
+	// stuck, and is cheap enough to call several times a second.
+	Diagnose() []Finding
+}
