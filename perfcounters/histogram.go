@@ -1,0 +1,108 @@
+package perfcounters
+
+import (
+	"math/bits"
+	"sync/atomic"
+	"time"
+)
+
+// A histogram's first row of buckets spans 0 to 64 ns, and each later row
+// ends at twice the last one's end. A row is cut into equal buckets.
+const (
+	// HistogramRows is the number of rows in a [Distribution].
+	HistogramRows = 32
+	// HistogramColumns is the number of buckets in a row.
+	HistogramColumns = 1 << columnBits
+
+	columnBits   = 3
+	firstRowBits = 6
+	longest      = 1<<(firstRowBits+HistogramRows-1) - 1
+)
+
+// A Histogram is a distribution of latencies, in 2 KiB. From 64 ns to 137 s a
+// bucket is at most an eighth as wide as its values; longer ones go in the last.
+//
+// One named x appears in `perf dump` as the average x and the times x_p50,
+// x_p99 and x_p999.
+type Histogram struct {
+	sum     Time
+	buckets [HistogramRows][HistogramColumns]atomic.Uint64
+}
+
+// Observe adds one duration. A negative one counts as 0.
+func (h *Histogram) Observe(d time.Duration) {
+	d = max(d, 0)
+	ns := uint64(min(d, longest))
+	row := bits.Len64(ns >> firstRowBits)
+	h.sum.Add(d)
+	h.buckets[row][ns>>widthBits(row)%HistogramColumns].Add(1)
+}
+
+// Load returns all that was ever observed.
+func (h *Histogram) Load() *Distribution {
+	d := new(Distribution)
+	for row := range d.Buckets {
+		for col := range d.Buckets[row] {
+			d.Buckets[row][col] = h.buckets[row][col].Load()
+		}
+	}
+	d.Sum = h.sum.Load()
+	return d
+}
+
+func widthBits(row int) int { return firstRowBits - columnBits + max(row-1, 0) }
+
+// BucketRange returns the durations that a bucket holds: from low up to, but
+// not including, high.
+func BucketRange(row, col int) (low, high time.Duration) {
+	if row > 0 {
+		col += HistogramColumns
+	}
+	width := time.Duration(1) << widthBits(row)
+	return time.Duration(col) * width, time.Duration(col+1) * width
+}
+
+// A Distribution is a copy of a [Histogram].
+type Distribution struct {
+	Sum     time.Duration
+	Buckets [HistogramRows][HistogramColumns]uint64 // see [BucketRange]
+}
+
+// Count returns the number of observations.
+func (d *Distribution) Count() uint64 {
+	var count uint64
+	for row := range d.Buckets {
+		for _, n := range d.Buckets[row] {
+			count += n
+		}
+	}
+	return count
+}
+
+// Quantile estimates the duration that the share q (0 to 1) of the
+// observations do not exceed. It is 0 if there are none.
+func (d *Distribution) Quantile(q float64) time.Duration {
+	rank := min(max(q, 0), 1) * float64(d.Count())
+	var below uint64
+	for row := range d.Buckets {
+		for col, n := range d.Buckets[row] {
+			if n > 0 && float64(below+n) >= rank {
+				low, high := BucketRange(row, col)
+				return low + time.Duration(float64(high-low-1)*(rank-float64(below))/float64(n))
+			}
+			below += n
+		}
+	}
+	return 0
+}
+
+// Since returns what was observed after an earlier copy of the same Histogram.
+func (d *Distribution) Since(earlier *Distribution) *Distribution {
+	diff := &Distribution{Sum: d.Sum - earlier.Sum}
+	for row := range d.Buckets {
+		for col, n := range d.Buckets[row] {
+			diff.Buckets[row][col] = n - min(n, earlier.Buckets[row][col])
+		}
+	}
+	return diff
+}

@@ -1,0 +1,127 @@
+package perfcounters
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+)
+
+// A Registry holds the sections that a process publishes. The zero Registry is
+// ready, and a nil one accepts every valid section and publishes none.
+// It is safe for concurrent use.
+type Registry struct {
+	mu       sync.Mutex // guards sections; never held while a Value is read
+	sections map[sectionKey]*Registration
+}
+
+type sectionKey struct{ name, labels string }
+
+// A Registration is a Section in a Registry.
+type Registration struct {
+	registry *Registry
+	key      sectionKey
+	number   int
+	section  Section
+
+	// atReset holds the readings at the last reset, by name. A reset moves
+	// this baseline and not the values, so it never disturbs their owner.
+	atReset atomic.Pointer[map[string]Reading]
+}
+
+// Add publishes s until the result's Remove.
+func (r *Registry) Add(s Section) (*Registration, error) {
+	if err := s.check(); err != nil {
+		return nil, fmt.Errorf("perfcounters: add section %q: %w", s.Name, err)
+	}
+	s.Labels, s.Counters = maps.Clone(s.Labels), slices.Clone(s.Counters)
+	if r == nil {
+		r = new(Registry)
+	}
+	g := &Registration{registry: r, section: s, key: sectionKey{labels: fmt.Sprintf("%q", s.Labels)}}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for ; ; g.number++ {
+		g.key.name = s.Name
+		if s.Numbering == Numbered || g.number > 0 {
+			g.key.name += "-" + strconv.Itoa(g.number)
+		}
+		if r.sections[g.key] == nil {
+			break
+		}
+		if s.Numbering == Unnumbered {
+			return nil, fmt.Errorf("perfcounters: add section %q: the name is taken; set Numbering or other Labels", s.Name)
+		}
+	}
+	if r.sections == nil {
+		r.sections = make(map[sectionKey]*Registration)
+	}
+	r.sections[g.key] = g
+	return g, nil
+}
+
+// Name returns the section's name, with its number if it got one.
+func (g *Registration) Name() string { return g.key.name }
+
+// Remove withdraws the section and frees its name. It may be called again, and
+// on nil. A snapshot that is under way may still read the section's values.
+func (g *Registration) Remove() {
+	if g == nil {
+		return
+	}
+	g.registry.mu.Lock()
+	defer g.registry.mu.Unlock()
+	if g.registry.sections[g.key] == g {
+		delete(g.registry.sections, g.key)
+	}
+}
+
+// registrations returns the sections, ordered by name, number and labels.
+func (r *Registry) registrations() []*Registration {
+	if r == nil {
+		return nil
+	}
+	r.mu.Lock()
+	all := slices.Collect(maps.Values(r.sections))
+	r.mu.Unlock()
+	slices.SortFunc(all, func(a, b *Registration) int {
+		return cmp.Or(cmp.Compare(a.section.Name, b.section.Name),
+			cmp.Compare(a.number, b.number), cmp.Compare(a.key.labels, b.key.labels))
+	})
+	return all
+}
+
+// Reset makes the counters, times, averages and histograms of the named
+// section read from zero, and restarts its marks. Gauges stay as they are.
+// It reports whether there is such a section.
+func (r *Registry) Reset(section string) (found bool) {
+	for _, g := range r.registrations() {
+		if g.Name() == section {
+			g.reset()
+			found = true
+		}
+	}
+	return found
+}
+
+// ResetAll resets every section.
+func (r *Registry) ResetAll() {
+	for _, g := range r.registrations() {
+		g.reset()
+	}
+}
+
+func (g *Registration) reset() {
+	readings := make(map[string]Reading)
+	for _, d := range g.section.Counters {
+		if m, ok := d.Value.(mark); ok {
+			m.restart()
+		}
+		readings[d.Name] = d.Value.read()
+	}
+	g.atReset.Store(&readings)
+}
