@@ -1,0 +1,111 @@
+// Package spin polls for a moment before a goroutine sleeps, for as long as
+// that pays. Sleeping and waking cost more than a short round trip does, but
+// a spinner takes a core, and may take it from the very peer that it awaits.
+package spin
+
+import (
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+// DefaultLimit is the longest spin unless the user says otherwise.
+const DefaultLimit = 200 * time.Microsecond
+
+const (
+	// soleWaits is how many waits in a row must be for one source before it
+	// gets to spin. With more sources busy, a core is better spent on them.
+	soleWaits = 8
+
+	// yieldEvery is how long the thread keeps its core from other threads.
+	yieldEvery = 2 * time.Microsecond
+
+	// turn is how long spinning may keep a goroutine out of the scheduler.
+	// While it runs, it may be that no thread serves the process's timers and
+	// other sockets: the runtime would step in only after 10 ms.
+	turn = time.Millisecond
+)
+
+// A Spinner lets one goroutine at a time spin. A stack has one.
+type Spinner struct {
+	limit time.Duration
+	epoch time.Time
+
+	source   atomic.Uint64 // of the latest wait
+	streak   atomic.Int32  // waits in a row for that source, up to soleWaits
+	spinning atomic.Bool   // whoever sets it owns the fields below
+
+	account  account
+	turnEnds time.Duration // since epoch; 0 between turns
+}
+
+// New returns a Spinner whose spins last up to limit.
+// Zero means DefaultLimit, and a negative limit means never to spin.
+func New(limit time.Duration) *Spinner {
+	if limit == 0 {
+		limit = DefaultLimit
+	}
+	return &Spinner{limit: limit, epoch: time.Now(), account: newAccount(limit)}
+}
+
+// Spin calls poll, which must not block, until it returns true, and reports
+// whether it did. Spin may give up without calling poll at all. After false
+// the caller must go on to sleep, not call Spin again.
+//
+// Call it after a poll of your own has found nothing. source names what poll
+// looks at, such as one socket; a poll that serves the whole stack passes 0.
+func (s *Spinner) Spin(source uint64, poll func() bool) bool {
+	if s.limit < 0 || !s.sole(source) || !s.spinning.CompareAndSwap(false, true) {
+		return false
+	}
+	defer s.spinning.Store(false)
+
+	start := time.Since(s.epoch)
+	if !s.account.open(start) || !s.inTurn(start) {
+		s.turnEnds = 0
+		return false
+	}
+	now, yielded := start, start
+	for {
+		found := poll()
+		if found && now == start {
+			s.account.gain()
+			return true
+		}
+		now = time.Since(s.epoch)
+		if now-start > s.limit {
+			// Also if found: then another thread had the core meanwhile, and
+			// a sleeper would have been woken sooner.
+			s.account.lose(now, now-start)
+			s.turnEnds = 0
+			return found
+		}
+		if found {
+			s.account.gain()
+			return true
+		}
+		if now-yielded >= yieldEvery {
+			yieldThread()
+			yielded = now
+		}
+	}
+}
+
+// sole notes a wait, and reports whether its source is the only busy one.
+func (s *Spinner) sole(source uint64) bool {
+	if s.source.Load() != source {
+		s.source.Store(source)
+		s.streak.Store(0)
+		return false
+	}
+	return s.streak.Load() >= soleWaits || s.streak.Add(1) >= soleWaits
+}
+
+func (s *Spinner) inTurn(now time.Duration) bool {
+	if s.turnEnds != 0 {
+		return now < s.turnEnds
+	}
+	s.turnEnds = now + turn
+	// Asked once a turn, because it takes a lock and can change at any time.
+	return runtime.GOMAXPROCS(0) > 1
+}
