@@ -16,6 +16,7 @@ const (
 
 // A Pool recycles counted Buffers of heap memory. What lies unused in it goes
 // to the garbage collector. The zero Pool is ready, and safe for concurrent use.
+// A nil *Pool allocates every time.
 type Pool struct {
 	classes [classCount]sync.Pool
 }
@@ -30,7 +31,7 @@ func (p *pooled) Recycle() { p.home.Put(p) }
 
 // Alloc returns a counted Buffer of n bytes, whose contents are undefined.
 func (p *Pool) Alloc(n int) Buffer {
-	if n > 1<<largestClassBits {
+	if p == nil || n > 1<<largestClassBits {
 		return new(Block).Lend(make([]byte, n), collected{})
 	}
 	class, size := sizeClass(n)

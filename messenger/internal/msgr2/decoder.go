@@ -1,0 +1,355 @@
+package msgr2
+
+import (
+	"fmt"
+
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+// SmallMessage is the largest body that a Decoder takes without announcing it.
+const SmallMessage = 64 << 10
+
+// readSize is the least that a Decoder asks of its socket.
+const readSize = 64 << 10
+
+// A Frame is what a Decoder has read and checked.
+type Frame struct {
+	Tag      Tag
+	WireSize int
+
+	// Payload belongs to any frame but a message. It is good until the next call of Next.
+	Payload []byte
+
+	// The rest belongs to a message. Whoever takes Head and Data releases
+	// them, and leaves Head zero and Data empty for the next frame.
+	Header        Header
+	Front, Middle []byte
+	Head          stack.Buffer // the memory under Front and Middle
+	Data          stack.Buffers
+}
+
+func (f *Frame) release() {
+	f.Head.Release()
+	f.Data.Release()
+	clear(f.Data)
+	*f = Frame{Data: f.Data[:0]}
+}
+
+// A Step says where Next stopped.
+type Step int
+
+const (
+	// NeedInput means that every byte so far is used: call Fill.
+	NeedInput Step = iota
+	// Announced means that a message above SmallMessage has begun, and that
+	// nothing is allocated for it yet. BodySize gives its size.
+	Announced
+	// Complete means that Frame is whole and checked.
+	Complete
+	// Aborted means that the sender withdrew the frame.
+	Aborted
+)
+
+type phase uint8
+
+const (
+	inPreamble phase = iota
+	inHead           // all segments but data; everything, if sealed
+	inData
+	inEpilogue
+)
+
+// A Decoder reads one direction of a socket. After an error it is good only for Release.
+type Decoder struct {
+	Frame Frame
+
+	format     Format
+	cipher     *gcm // nil in checksum mode
+	in         input
+	maxControl int
+	maxMessage int
+
+	phase    phase
+	preamble preamble
+	need     int // bytes that the phase takes, less the data already passed to Frame
+	left     int // bytes of the frame not yet passed to Frame
+	sums     [maxSegments]uint32
+	start    [sealedStartSize]byte // the decrypted preamble, and what came with it
+}
+
+// Configure sets where memory comes from, the largest payload of a control
+// frame, and the largest message body. A negative maxMessage refuses messages.
+func (d *Decoder) Configure(pool *stack.Pool, maxControl, maxMessage int) {
+	d.in.pool, d.maxControl, d.maxMessage = pool, maxControl, maxMessage
+}
+
+// A Source is the reading half of a stack.Socket.
+type Source interface {
+	ReadBuffers(dst stack.Buffers, limit int) (stack.Buffers, error)
+}
+
+// Fill waits for more input. Call it only after NeedInput.
+func (d *Decoder) Fill(src Source) (err error) {
+	const nextStart = 128 // lets the read that ends a large frame announce the next
+	d.in.pieces, err = src.ReadBuffers(d.in.pieces, max(readSize, d.Missing()+nextStart))
+	return err
+}
+
+// More reports whether input is left over after the current frame.
+func (d *Decoder) More() bool { return d.in.more() }
+
+// MidFrame reports whether part of a frame has arrived.
+func (d *Decoder) MidFrame() bool { return d.phase != inPreamble || d.in.partial() > 0 }
+
+// Missing returns how many more bytes the current frame is known to need.
+func (d *Decoder) Missing() int {
+	if d.phase == inPreamble {
+		return d.startSize() - d.in.partial()
+	}
+	return d.left - d.in.partial()
+}
+
+// BodySize returns the size of the current message's front, middle and data.
+func (d *Decoder) BodySize() int { return d.preamble.bodySize() }
+
+// Release frees all memory that the Decoder holds.
+func (d *Decoder) Release() {
+	d.in.release()
+	d.Frame.release()
+}
+
+func (d *Decoder) startSize() int {
+	if d.cipher != nil && d.format.Revision1 {
+		return sealedStartSize
+	}
+	return preambleSize
+}
+
+// Next decodes as far as the input reaches.
+func (d *Decoder) Next() (Step, error) {
+	if d.phase == inPreamble {
+		start, ok := d.in.take(d.startSize())
+		if !ok {
+			return NeedInput, nil
+		}
+		if err := d.begin(start.Bytes()); err != nil {
+			return NeedInput, err
+		}
+		if d.preamble.bodySize() > SmallMessage {
+			return Announced, nil
+		}
+	}
+	if d.cipher != nil {
+		return d.nextSealed()
+	}
+	return d.nextChecksummed()
+}
+
+// begin checks a preamble, and works out the size of what follows.
+func (d *Decoder) begin(start []byte) error {
+	p, plain := &d.preamble, start
+	if d.cipher != nil {
+		plain = d.start[:]
+		if !d.format.Revision1 {
+			d.cipher.peek(plain, start)
+			copy(d.start[preambleSize:], start)
+		} else if err := d.cipher.open(plain, start); err != nil {
+			return err
+		}
+	}
+	if err := p.parse(plain); err != nil {
+		return err
+	}
+	switch first := p.lengths[segHeader]; {
+	case p.tag != TagMessage && first > d.maxControl:
+		return fmt.Errorf("%w: %d bytes with tag %d, over the limit of %d", ErrMalformed, first, p.tag, d.maxControl)
+	case p.tag == TagMessage && d.maxMessage < 0:
+		return fmt.Errorf("%w: a message before the end of the handshake", ErrMalformed)
+	case p.tag == TagMessage && p.bodySize() > d.maxMessage:
+		return fmt.Errorf("%w: a message of %d bytes, over the limit of %d", ErrTooLarge, p.bodySize(), d.maxMessage)
+	}
+
+	d.need = d.headSize()
+	d.left = d.need
+	if d.cipher == nil {
+		d.left += p.lengths[segData] + d.epilogueSize()
+	}
+	d.phase = inHead
+	d.Frame.Tag, d.Frame.WireSize = p.tag, len(start)+d.left
+	return nil
+}
+
+func (d *Decoder) headSize() int {
+	p := &d.preamble
+	first := p.lengths[segHeader]
+	switch {
+	case d.cipher == nil && d.format.Revision1 && first > 0:
+		return first + crcSize + p.lengths[segFront] + p.lengths[segMiddle]
+	case d.cipher == nil:
+		return first + p.lengths[segFront] + p.lengths[segMiddle]
+	case !d.format.Revision1:
+		return padded(first) + sealedBodySize(p)
+	case p.count > 1:
+		return sealedBodySize(p)
+	case first > inlineSize:
+		return padded(first-inlineSize) + gcmTagSize
+	}
+	return 0
+}
+
+func (d *Decoder) epilogueSize() int {
+	switch {
+	case !d.format.Revision1:
+		return epilogueSize20
+	case d.preamble.count > 1:
+		return epilogueSize21
+	}
+	return 0
+}
+
+func (d *Decoder) nextChecksummed() (Step, error) {
+	if d.phase == inHead {
+		head, ok := d.in.take(d.need)
+		if !ok {
+			return NeedInput, nil
+		}
+		if err := d.splitHead(head); err != nil {
+			return NeedInput, err
+		}
+		d.phase, d.left, d.need = inData, d.left-d.need, d.preamble.lengths[segData]
+	}
+	for d.phase == inData && d.need > 0 {
+		piece, ok := d.in.takeSome(d.need)
+		if !ok {
+			return NeedInput, nil
+		}
+		// Summing each piece as it arrives finds it still in the cache.
+		d.sums[segData] = continueCRC(d.sums[segData], piece.Bytes())
+		d.Frame.Data = append(d.Frame.Data, piece.Retain())
+		d.need -= piece.Len()
+		d.left -= piece.Len()
+	}
+	d.phase = inEpilogue
+	if d.left == 0 {
+		return d.finish(statusComplete)
+	}
+	epilogue, ok := d.in.take(d.left)
+	if !ok {
+		return NeedInput, nil
+	}
+	step, err := d.finish(epilogue.Bytes()[0])
+	if step != Complete {
+		return step, err
+	}
+	sums := epilogue.Bytes()[1:]
+	for i := maxSegments - len(sums)/crcSize; i < d.preamble.count; i, sums = i+1, sums[crcSize:] {
+		if le.Uint32(sums) != d.sums[i] {
+			return NeedInput, fmt.Errorf("%w: wrong checksum on segment %d", ErrChecksum, i+1)
+		}
+	}
+	return Complete, nil
+}
+
+func (d *Decoder) splitHead(head stack.Buffer) error {
+	p, f := &d.preamble, &d.Frame
+	first, rest := head.Bytes()[:p.lengths[segHeader]], head.Bytes()[p.lengths[segHeader]:]
+	d.sums[segHeader] = segmentCRC(first)
+	if d.format.Revision1 && len(first) > 0 {
+		if le.Uint32(rest) != d.sums[segHeader] {
+			return fmt.Errorf("%w: wrong checksum on segment 1", ErrChecksum)
+		}
+		rest = rest[crcSize:]
+	}
+	if p.tag != TagMessage {
+		d.keepPayload(first, nil)
+		return nil
+	}
+	f.Header.parse(first)
+	f.Front, f.Middle = nil, nil
+	if len(rest) > 0 {
+		n := p.lengths[segFront]
+		f.Head, f.Front, f.Middle = head.Retain(), rest[:n:n], rest[n:]
+	}
+	d.sums[segFront], d.sums[segMiddle], d.sums[segData] = segmentCRC(f.Front), segmentCRC(f.Middle), segmentCRC(nil)
+	return nil
+}
+
+// keepPayload copies a control frame's payload. Those of an open session fit
+// in the Decoder, and cost no allocation.
+func (d *Decoder) keepPayload(first, rest []byte) {
+	d.Frame.Payload = append(append(d.start[:0], first...), rest...)
+}
+
+func (d *Decoder) nextSealed() (Step, error) {
+	p, f := &d.preamble, &d.Frame
+	size, firstSize := d.need, p.lengths[segHeader]
+	if !d.format.Revision1 {
+		size += preambleSize
+		if d.left == d.need { // the sealed preamble starts the operation
+			d.in.startJoined(size, d.start[preambleSize:2*preambleSize])
+			d.left = size
+		}
+	}
+	var plain stack.Buffer
+	if size > 0 {
+		sealed, ok := d.in.take(size)
+		if !ok {
+			return NeedInput, nil
+		}
+		// A socket's memory is not ours to write; what we joined is.
+		if sealed.Owner() == d.in.joined.Owner() {
+			plain = sealed.Retain()
+		} else {
+			plain = d.in.pool.Alloc(size)
+		}
+		f.Head = plain
+		if err := d.cipher.open(plain.Bytes(), sealed.Bytes()); err != nil {
+			return NeedInput, err
+		}
+	}
+
+	first, offset, status := d.start[preambleSize:][:min(firstSize, inlineSize)], 0, byte(statusComplete)
+	if !d.format.Revision1 {
+		first, offset = plain.Bytes()[preambleSize:][:firstSize], preambleSize+padded(firstSize)
+	}
+	if p.count > 1 || !d.format.Revision1 {
+		status = plain.Bytes()[size-gcmTagSize-blockSize]
+	}
+	if p.tag != TagMessage {
+		d.keepPayload(first, plain.Bytes()[:firstSize-len(first)])
+		plain.Release()
+		f.Head = stack.Buffer{}
+		return d.finish(status)
+	}
+	f.Header.parse(first)
+	segment := func(i int) stack.Buffer {
+		start := offset
+		offset += padded(p.lengths[i])
+		return plain.Slice(start, start+p.lengths[i])
+	}
+	f.Front, f.Middle = nil, nil
+	if p.count > 1 {
+		f.Front, f.Middle = segment(segFront).Bytes(), segment(segMiddle).Bytes()
+	}
+	if p.count > segData {
+		f.Data = append(f.Data, segment(segData).Retain())
+	}
+	return d.finish(status)
+}
+
+// finish ends a frame by the first byte of its epilogue.
+func (d *Decoder) finish(status byte) (Step, error) {
+	d.phase = inPreamble
+	aborted := status&statusAborted != 0
+	if d.format.Revision1 {
+		aborted = status&0xf == statusAborted
+		if !aborted && status&0xf != statusComplete {
+			return NeedInput, fmt.Errorf("%w: frame status %#x", ErrChecksum, status)
+		}
+	}
+	if aborted {
+		d.Frame.release()
+		return Aborted, nil
+	}
+	return Complete, nil
+}

@@ -1,0 +1,186 @@
+// Package msgr2 is Ceph's wire format: frames in the four layouts (revisions
+// 2.0 and 2.1, with checksums or encrypted) and their payloads. It opens no
+// socket and keeps no session.
+package msgr2
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+)
+
+// A Tag is the kind of a frame.
+type Tag uint8
+
+// Ceph's tags, and one of our own.
+const (
+	TagHello Tag = iota + 1
+	TagAuthRequest
+	TagAuthBadMethod
+	TagAuthReplyMore
+	TagAuthRequestMore
+	TagAuthDone
+	TagAuthSignature
+	TagClientIdent
+	TagServerIdent
+	TagIdentMissingFeatures
+	TagSessionReconnect
+	TagSessionReset
+	TagSessionRetry
+	TagSessionRetryGlobal
+	TagSessionReconnectOK
+	TagWait
+	TagMessage
+	TagKeepalive
+	TagKeepaliveAck
+	TagAck
+
+	// TagGoodbye ends a session for good; its payload is that of an ack.
+	// It is sent only to a peer whose banner has our extension bit.
+	TagGoodbye Tag = 0xc0
+)
+
+// A Format is what the two banners agreed on.
+type Format struct {
+	Revision1 bool // msgr2.1, not 2.0
+}
+
+// Every decoding error wraps one of these.
+var (
+	ErrChecksum  = errors.New("msgr2: frame damaged in transit")
+	ErrMalformed = errors.New("msgr2: malformed frame")
+	ErrTooLarge  = errors.New("msgr2: frame too large")
+)
+
+const (
+	maxSegments  = 4
+	preambleSize = 32
+	headerSize   = 41
+	crcSize      = 4
+
+	epilogueSize21 = 1 + 3*crcSize
+	epilogueSize20 = 1 + maxSegments*crcSize
+
+	// The first byte of an epilogue.
+	statusComplete = 0xe
+	statusAborted  = 0x1
+
+	segmentAlign = 8
+	dataAlign    = 4096
+)
+
+// The segments of a message frame. Other frames have only the first.
+const (
+	segHeader = iota
+	segFront
+	segMiddle
+	segData
+)
+
+var le = binary.LittleEndian
+
+// Ceph's CRC-32C lacks the usual final inversion, and segments start from all
+// ones. So a segment's sum is the complement of the standard one.
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func segmentCRC(p []byte) uint32 {
+	if len(p) == 0 {
+		return ^uint32(0)
+	}
+	return ^crc32.Update(0, castagnoli, p)
+}
+
+func continueCRC(sum uint32, p []byte) uint32 { return ^crc32.Update(^sum, castagnoli, p) }
+
+// A preamble announces a frame.
+type preamble struct {
+	tag     Tag
+	count   int
+	lengths [maxSegments]int
+}
+
+func messagePreamble(front, middle, data int) preamble {
+	p := preamble{tag: TagMessage, count: maxSegments, lengths: [...]int{headerSize, front, middle, data}}
+	for p.lengths[p.count-1] == 0 {
+		p.count--
+	}
+	return p
+}
+
+// bodySize is the bytes after the first segment.
+func (p *preamble) bodySize() int {
+	return p.lengths[segFront] + p.lengths[segMiddle] + p.lengths[segData]
+}
+
+func (p *preamble) put(dst []byte) {
+	dst = dst[:preambleSize]
+	clear(dst)
+	dst[0], dst[1] = byte(p.tag), byte(p.count)
+	for i := range p.count {
+		align := uint16(segmentAlign)
+		if i == segData {
+			align = dataAlign
+		}
+		le.PutUint32(dst[2+6*i:], uint32(p.lengths[i]))
+		le.PutUint16(dst[6+6*i:], align)
+	}
+	le.PutUint32(dst[28:], continueCRC(0, dst[:28]))
+}
+
+func (p *preamble) parse(src []byte) error {
+	src = src[:preambleSize]
+	if continueCRC(0, src[:28]) != le.Uint32(src[28:]) {
+		return fmt.Errorf("%w: wrong preamble checksum", ErrChecksum)
+	}
+	*p = preamble{tag: Tag(src[0]), count: int(src[1])}
+	if p.count < 1 || p.count > maxSegments || p.count > 1 && p.tag != TagMessage {
+		return fmt.Errorf("%w: tag %d with %d segments", ErrMalformed, p.tag, p.count)
+	}
+	for i := range p.count {
+		p.lengths[i] = int(le.Uint32(src[2+6*i:]))
+	}
+	switch {
+	case src[26] != 0:
+		return fmt.Errorf("%w: flags %#x, though compression was not agreed", ErrMalformed, src[26])
+	case p.count > 1 && p.lengths[p.count-1] == 0:
+		return fmt.Errorf("%w: the last of %d segments is empty", ErrMalformed, p.count)
+	case p.tag == TagMessage && p.lengths[segHeader] != headerSize:
+		return fmt.Errorf("%w: message header of %d bytes, want %d", ErrMalformed, p.lengths[segHeader], headerSize)
+	}
+	return nil
+}
+
+// A Header is the first segment of a message.
+type Header struct {
+	Seq, TID, AckSeq                       uint64
+	Type, Priority, Version, CompatVersion uint16
+}
+
+func (h *Header) put(dst []byte) {
+	const completeAndUnsigned = 3 // the flags that Ceph sends
+	dst = dst[:headerSize]
+	le.PutUint64(dst[0:], h.Seq)
+	le.PutUint64(dst[8:], h.TID)
+	le.PutUint16(dst[16:], h.Type)
+	le.PutUint16(dst[18:], h.Priority)
+	le.PutUint16(dst[20:], h.Version)
+	clear(dst[22:28])
+	le.PutUint64(dst[28:], h.AckSeq)
+	dst[36] = completeAndUnsigned
+	le.PutUint16(dst[37:], h.CompatVersion)
+	clear(dst[39:])
+}
+
+func (h *Header) parse(src []byte) {
+	src = src[:headerSize]
+	*h = Header{
+		Seq:           le.Uint64(src[0:]),
+		TID:           le.Uint64(src[8:]),
+		Type:          le.Uint16(src[16:]),
+		Priority:      le.Uint16(src[18:]),
+		Version:       le.Uint16(src[20:]),
+		AckSeq:        le.Uint64(src[28:]),
+		CompatVersion: le.Uint16(src[37:]),
+	}
+}

@@ -1,0 +1,284 @@
+package msgr2
+
+import (
+	"bytes"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+type layout struct {
+	Format
+	secure bool
+}
+
+var layouts = []layout{{Format{true}, false}, {Format{true}, true}, {Format{false}, false}, {Format{false}, true}}
+
+func (l layout) String() string { return fmt.Sprintf("revision1=%v,secure=%v", l.Revision1, l.secure) }
+
+func (l layout) framer(t testing.TB, rw io.ReadWriter, isServer bool) *Framer {
+	t.Helper()
+	f := NewFramer(rw, l.Format)
+	if l.secure {
+		secret := make([]byte, 64)
+		for i := range secret {
+			secret[i] = byte(i)
+		}
+		if err := f.Secure(secret, isServer); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return f
+}
+
+// A source lends a byte string in pieces, and counts those not yet released.
+type source struct {
+	wire []byte
+	size func() int
+	lent int
+}
+
+func (s *source) Recycle() { s.lent-- }
+
+func (s *source) ReadBuffers(dst stack.Buffers, limit int) (stack.Buffers, error) {
+	if len(s.wire) == 0 {
+		return dst, io.EOF
+	}
+	n := min(s.size(), limit, len(s.wire))
+	dst = append(dst, new(stack.Block).Lend(s.wire[:n:n], s))
+	s.wire, s.lent = s.wire[n:], s.lent+1
+	return dst, nil
+}
+
+type decoded struct {
+	tag                          Tag
+	header                       Header
+	payload, front, middle, data string
+}
+
+// decodeAll returns the frames up to the first error, and that error.
+func decodeAll(t testing.TB, l layout, src *source, maxMessage int) ([]decoded, error) {
+	d := &l.framer(t, nil, true).Decoder
+	d.Configure(new(stack.Pool), 1024, maxMessage)
+	defer func() {
+		if d.Release(); src.lent != 0 {
+			t.Errorf("%d pieces still lent after Release, want 0", src.lent)
+		}
+	}()
+	var frames []decoded
+	for {
+		step, err := d.Next()
+		if err == nil && step == NeedInput {
+			err = d.Fill(src)
+		}
+		if err != nil {
+			return frames, err
+		}
+		if f := &d.Frame; step == Complete && f.Tag == TagMessage {
+			frames = append(frames, decoded{f.Tag, f.Header, "", string(f.Front), string(f.Middle), string(f.Data.AppendTo(nil))})
+			f.release()
+		} else if step == Complete {
+			frames = append(frames, decoded{tag: f.Tag, payload: string(f.Payload)})
+		}
+	}
+}
+
+func encodeAll(t testing.TB, l layout, frames []decoded) []byte {
+	t.Helper()
+	e, out := &l.framer(t, nil, false).Encoder, Output{Pool: new(stack.Pool)}
+	defer out.Reset()
+	for _, f := range frames {
+		var err error
+		if f.tag == TagMessage {
+			data, cut := []byte(f.data), len(f.data)/3
+			body := Body{
+				Front: stack.Borrow([]byte(f.front)), Middle: stack.Borrow([]byte(f.middle)),
+				Data: stack.Buffers{stack.Borrow(data[:cut]).Retain(), stack.Borrow(data[cut:])},
+			}
+			err = e.Message(&out, &f.header, &body)
+			out.Own()
+			clear(data)
+		} else {
+			err = e.Control(&out, f.tag, []byte(f.payload))
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	return out.Unwritten().AppendTo(nil)
+}
+
+func whole() int { return 1 << 30 }
+
+func TestFramesMatchCeph(t *testing.T) {
+	unhex := func(s string) string {
+		p, err := hex.DecodeString(s)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(p)
+	}
+	const hello = "080101011c00000002000000000000001000000002003fac7f0000010000000000000000"
+	for name, tt := range map[string]struct {
+		layout layout
+		frame  decoded
+		want   string
+	}{
+		"hello": {layouts[0], decoded{tag: TagHello, payload: unhex(hello)},
+			"010124000000080000000000000000000000000000000000000000003fbd6b06" + hello + "9dbc6f82"},
+		"ping": {layouts[0], decoded{tag: TagMessage, header: Header{Seq: 1, Type: 2, Priority: 127, Version: 1, CompatVersion: 1}},
+			"11012900000008000000000000000000000000000000000000000000af9604f0" +
+				"0100000000000000000000000000000002007f00010000000000000000000000000000000301000000d4496b8a"},
+		"secure keepalive": {layouts[1], decoded{tag: TagKeepalive, payload: unhex("0100000002000000")},
+			"4be816477793cc7cbb381480b30cc69431dabdf879b50b483d403cfd6bc7a48147c636fdd14ff7965036a3b4f02908ec" +
+				"d7f8cc4f2688a28ab01f761aeee6fdba01654a9d4a848c689172d4521fcf8108c68c65a45d0ca54d2da119880bb6360f"},
+	} {
+		if got := hex.EncodeToString(encodeAll(t, tt.layout, []decoded{tt.frame})); got != tt.want {
+			t.Errorf("%s = %s, want %s", name, got, tt.want)
+		}
+	}
+}
+
+func randomFrames(r *rand.Rand, n int) []decoded {
+	text := func(limits ...int) string {
+		p := make([]byte, r.IntN(limits[r.IntN(len(limits))]))
+		for i := range p {
+			p[i] = byte(r.Uint32())
+		}
+		return string(p)
+	}
+	frames := make([]decoded, n)
+	for i := range frames {
+		frames[i] = decoded{tag: TagAck, payload: text(1, 60, 300)}
+		if r.IntN(3) > 0 {
+			frames[i] = decoded{
+				tag: TagMessage, header: Header{Seq: r.Uint64(), TID: r.Uint64(), AckSeq: r.Uint64(), Type: 1, Priority: 2, Version: 3, CompatVersion: 4},
+				front: text(1, 40, 40000), middle: text(1, 1, 40), data: text(1, 40, 5000, 150000),
+			}
+		}
+	}
+	return frames
+}
+
+func TestFramesSurviveAnySplit(t *testing.T) {
+	for _, l := range layouts {
+		for seed := range uint64(20) {
+			r := rand.New(rand.NewPCG(seed, 0))
+			want := randomFrames(r, 12)
+			limit := []int{1, 7, 100, 5000, 1 << 20}[seed%5]
+			got, err := decodeAll(t, l, &source{wire: encodeAll(t, l, want), size: func() int { return 1 + r.IntN(limit) }}, 1<<20)
+			if !errors.Is(err, io.EOF) || len(got) != len(want) {
+				t.Fatalf("%v, seed %d: %d frames and %v, want %d and EOF", l, seed, len(got), err, len(want))
+			}
+			for i := range want {
+				if got[i] != want[i] {
+					t.Fatalf("%v, seed %d: frame %d differs", l, seed, i)
+				}
+			}
+		}
+	}
+}
+
+func TestNoFlippedBitGivesAWrongFrame(t *testing.T) {
+	want := decoded{tag: TagMessage, header: Header{Seq: 1}, front: "front", middle: "middle", data: "data"}
+	for _, l := range layouts {
+		wire := encodeAll(t, l, []decoded{want})
+		for bit := range 8 * len(wire) {
+			damaged := bytes.Clone(wire)
+			damaged[bit/8] ^= 1 << (bit % 8)
+			got, _ := decodeAll(t, l, &source{wire: damaged, size: whole}, 1<<20)
+			if len(got) > 0 && (l.secure || got[0] != want) {
+				t.Fatalf("%v: flipping bit %d gave %+v, want no frame", l, bit, got[0])
+			}
+		}
+	}
+}
+
+func TestLengthOverTheLimitIsRefusedAtThePreamble(t *testing.T) {
+	for _, l := range layouts {
+		wire := encodeAll(t, l, []decoded{{tag: TagMessage, front: "12345", data: "678901"}})
+		if _, err := decodeAll(t, l, &source{wire: wire[:sealedStartSize], size: whole}, 10); !errors.Is(err, ErrTooLarge) {
+			t.Errorf("%v: 11 bytes at a limit of 10: %v, want ErrTooLarge", l, err)
+		}
+		if got, _ := decodeAll(t, l, &source{wire: wire, size: whole}, 11); len(got) != 1 {
+			t.Errorf("%v: 11 bytes at a limit of 11: %d frames, want 1", l, len(got))
+		}
+	}
+}
+
+func TestAbortedFrameIsDropped(t *testing.T) {
+	frames := []decoded{{tag: TagMessage, data: "withdrawn"}, {tag: TagAck, payload: "kept"}}
+	wire := encodeAll(t, layouts[0], frames)
+	wire[len(encodeAll(t, layouts[0], frames[:1]))-epilogueSize21] = statusAborted
+	if got, _ := decodeAll(t, layouts[0], &source{wire: wire, size: whole}, 100); len(got) != 1 || got[0] != frames[1] {
+		t.Errorf("got %+v, want only %+v", got, frames[1])
+	}
+}
+
+func TestDribbledDataIsPacked(t *testing.T) {
+	const size = 100000
+	src := &source{wire: encodeAll(t, layouts[0], []decoded{{tag: TagMessage, data: string(make([]byte, size))}}), size: func() int { return 1 }}
+	d := &layouts[0].framer(t, nil, true).Decoder
+	d.Configure(nil, 0, size)
+	for step := NeedInput; step != Complete; {
+		var err error
+		if step, err = d.Next(); err == nil && step == NeedInput {
+			err = d.Fill(src)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got, want := len(d.Frame.Data), size/spillSize+1; got != want {
+		t.Errorf("%d pieces, want %d", got, want)
+	}
+}
+
+func TestNonceIsNeverReused(t *testing.T) {
+	e := &layouts[3].framer(t, nil, false).Encoder
+	e.cipher.left = 2
+	var out Output
+	if err := e.Control(&out, TagAck, nil); !errors.Is(err, errNoncesSpent) || out.Len() != 0 {
+		t.Errorf("got %v and %d bytes, want errNoncesSpent and none", err, out.Len())
+	}
+}
+
+func TestFramerReadsNoFurtherThanItsFrame(t *testing.T) {
+	for _, l := range layouts {
+		for _, size := range []int{0, 1, 48, 49, 500} {
+			var wire bytes.Buffer
+			want := bytes.Repeat([]byte{7}, size)
+			if err := l.framer(t, &wire, false).WriteFrame(TagHello, want); err != nil {
+				t.Fatal(err)
+			}
+			wire.WriteString("next")
+			tag, got, err := l.framer(t, &wire, true).ReadFrame(500)
+			if err != nil || tag != TagHello || !bytes.Equal(got, want) || wire.String() != "next" {
+				t.Errorf("%v, %d bytes: tag %d, %d bytes, %v, with %q left", l, size, tag, len(got), err, &wire)
+			}
+		}
+	}
+}
+
+func FuzzDecoder(f *testing.F) {
+	for i, l := range layouts {
+		f.Add(encodeAll(f, l, []decoded{{tag: TagMessage, front: "f", middle: "m", data: "d"}, {tag: TagAck, payload: "12345678"}}), uint8(i), uint8(3))
+	}
+	f.Fuzz(func(t *testing.T, wire []byte, which, piece uint8) {
+		l := layouts[which%4]
+		if !l.secure && len(wire) >= preambleSize { // or the checksum would hide the lengths from the fuzzer
+			wire = bytes.Clone(wire)
+			le.PutUint32(wire[28:], continueCRC(0, wire[:28]))
+		}
+		want, _ := decodeAll(t, l, &source{wire: wire, size: whole}, 1<<16)
+		got, _ := decodeAll(t, l, &source{wire: wire, size: func() int { return int(piece) + 1 }}, 1<<16)
+		if fmt.Sprint(got) != fmt.Sprint(want) {
+			t.Errorf("in pieces: %v; whole: %v", got, want)
+		}
+	})
+}

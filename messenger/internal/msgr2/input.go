@@ -1,0 +1,114 @@
+package msgr2
+
+import "github.com/asyncmsgr/msgr/stack"
+
+const (
+	// A peer that dribbles data must not make us keep a buffer for each drop:
+	// pieces below keepFrom are packed into buffers of spillSize.
+	keepFrom  = 2 << 10
+	spillSize = 16 << 10
+)
+
+// An input cuts a stream that arrives in pieces into the parts of frames.
+// It copies only what straddles pieces.
+type input struct {
+	pool   *stack.Pool
+	pieces stack.Buffers // each with a reference, from next on
+	next   int
+	offset int // into pieces[next]
+
+	joined stack.Buffer // a part being put together
+	filled int
+}
+
+// current returns the unread bytes of the first piece that has any. It
+// releases the pieces before it, so earlier results of take end here.
+func (in *input) current() []byte {
+	for ; in.next < len(in.pieces); in.next, in.offset = in.next+1, 0 {
+		piece := &in.pieces[in.next]
+		if p := piece.Bytes(); in.offset < len(p) {
+			return p[in.offset:]
+		}
+		piece.Release()
+		*piece = stack.Buffer{}
+	}
+	in.pieces, in.next = in.pieces[:0], 0
+	return nil
+}
+
+// more reports whether any byte is unread.
+func (in *input) more() bool {
+	return in.next+1 < len(in.pieces) || in.next < len(in.pieces) && in.offset < in.pieces[in.next].Len()
+}
+
+// take returns the next n bytes in one piece, or false if more must arrive.
+// The caller retains the part if it needs it after the next call.
+func (in *input) take(n int) (part stack.Buffer, ok bool) {
+	if in.filled > 0 && in.filled == in.joined.Len() {
+		in.dropJoined()
+	}
+	if in.filled == 0 {
+		p := in.current()
+		if len(p) == 0 {
+			return part, n == 0
+		}
+		if len(p) >= n {
+			in.offset += n
+			return in.pieces[in.next].Slice(in.offset-n, in.offset), true
+		}
+		in.joined = in.pool.Alloc(n)
+	}
+	return in.joined, in.fillJoined()
+}
+
+// startJoined makes the next take of n bytes begin with prefix, in memory of our own.
+func (in *input) startJoined(n int, prefix []byte) {
+	joined := in.pool.Alloc(n)
+	filled := copy(joined.Bytes(), prefix)
+	in.dropJoined()
+	in.joined, in.filled = joined, filled
+}
+
+func (in *input) fillJoined() bool {
+	for in.filled < in.joined.Len() {
+		n := copy(in.joined.Bytes()[in.filled:], in.current())
+		if n == 0 {
+			return false
+		}
+		in.filled += n
+		in.offset += n
+	}
+	return true
+}
+
+func (in *input) dropJoined() {
+	in.joined.Release()
+	in.joined, in.filled = stack.Buffer{}, 0
+}
+
+// takeSome returns from 1 to limit bytes, or false if more must arrive.
+// The part ends as that of take does.
+func (in *input) takeSome(limit int) (part stack.Buffer, ok bool) {
+	if in.partial() > 0 {
+		return in.joined, in.fillJoined()
+	}
+	n := len(in.current())
+	if n < keepFrom && n < limit {
+		n = spillSize
+	}
+	return in.take(min(n, limit))
+}
+
+// partial returns the bytes held of a part that is not whole yet.
+func (in *input) partial() int {
+	if in.filled == in.joined.Len() {
+		return 0
+	}
+	return in.filled
+}
+
+func (in *input) release() {
+	in.dropJoined()
+	in.pieces[in.next:].Release()
+	*in = input{pool: in.pool}
+}

@@ -1,0 +1,114 @@
+package msgr2
+
+import "github.com/asyncmsgr/msgr/stack"
+
+const (
+	firstArenaSize = 4 << 10
+	arenaSize      = 32 << 10
+
+	// Below these sizes a copy costs less than a piece of its own. A borrowed
+	// piece may have to be copied later anyway, so its bar is higher.
+	referenceCountedFrom  = 1<<10 + 1
+	referenceBorrowedFrom = 16 << 10
+)
+
+// An Output is frames on their way to a socket. Small parts are packed into
+// arenas, and large ones are kept by reference.
+type Output struct {
+	Pool *stack.Pool
+
+	pieces  stack.Buffers // in wire order; their references are in held
+	written int           // pieces that the socket has taken
+	held    stack.Buffers
+	size    int // bytes not yet taken
+	borrows bool
+
+	arena       stack.Buffer
+	start, used int // arena[start:used] is not in pieces yet
+}
+
+// Len returns the bytes not yet written.
+func (o *Output) Len() int { return o.size }
+
+// Unwritten returns what is left to write.
+func (o *Output) Unwritten() stack.Buffers {
+	o.endRun()
+	return o.pieces[o.written:]
+}
+
+// Advance drops n bytes from the front of Unwritten.
+func (o *Output) Advance(n int) {
+	o.size -= n
+	for n > 0 {
+		piece := &o.pieces[o.written]
+		if n < piece.Len() {
+			*piece = piece.Slice(n, piece.Len())
+			return
+		}
+		n -= piece.Len()
+		o.written++
+	}
+}
+
+// Own copies what is borrowed and unwritten, so that its lender may return.
+func (o *Output) Own() {
+	if !o.borrows {
+		return
+	}
+	o.borrows = false
+	for i := o.written; i < len(o.pieces); i++ {
+		if o.pieces[i].Owner() == nil {
+			o.pieces[i] = o.Pool.Retain(o.pieces[i])
+			o.held = append(o.held, o.pieces[i])
+		}
+	}
+}
+
+// Reset releases everything, and leaves o ready for reuse.
+func (o *Output) Reset() {
+	o.held.Release()
+	clear(o.held)
+	clear(o.pieces)
+	*o = Output{Pool: o.Pool, pieces: o.pieces[:0], held: o.held[:0]}
+}
+
+// grow appends n contiguous bytes, for the caller to fill.
+func (o *Output) grow(n int) []byte {
+	if o.used+n > o.arena.Len() {
+		o.endRun()
+		size := arenaSize
+		if o.size == 0 {
+			size = firstArenaSize
+		}
+		o.arena, o.start, o.used = o.Pool.Alloc(max(n, size)), 0, 0
+		o.held = append(o.held, o.arena)
+	}
+	o.size += n
+	o.used += n
+	return o.arena.Bytes()[o.used-n : o.used]
+}
+
+func (o *Output) endRun() {
+	if o.used > o.start {
+		o.pieces = append(o.pieces, o.arena.Slice(o.start, o.used))
+		o.start = o.used
+	}
+}
+
+func (o *Output) append(b stack.Buffer) {
+	n := b.Len()
+	switch {
+	case n == 0:
+		return
+	case n >= referenceCountedFrom && b.Owner() != nil:
+		o.held = append(o.held, b.Retain())
+	case n >= referenceBorrowedFrom:
+		o.borrows = true
+	default:
+		copy(o.grow(n), b.Bytes())
+		return
+	}
+	o.endRun()
+	o.pieces = append(o.pieces, b)
+	o.size += n
+}
