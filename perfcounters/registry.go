@@ -20,6 +20,8 @@ type Registry struct {
 
 type sectionKey struct{ name, labels string }
 
+func labelsKey(labels map[string]string) string { return fmt.Sprintf("%q", labels) }
+
 // A Registration is a Section in a Registry.
 type Registration struct {
 	registry *Registry
@@ -41,7 +43,7 @@ func (r *Registry) Add(s Section) (*Registration, error) {
 	if r == nil {
 		r = new(Registry)
 	}
-	g := &Registration{registry: r, section: s, key: sectionKey{labels: fmt.Sprintf("%q", s.Labels)}}
+	g := &Registration{registry: r, section: s, key: sectionKey{labels: labelsKey(s.Labels)}}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -117,7 +119,7 @@ func (r *Registry) ResetAll() {
 
 func (g *Registration) reset() {
 	readings := make(map[string]Reading)
-	for _, d := range g.section.Counters {
+	for _, d := range g.section.counters() {
 		if m, ok := d.Value.(mark); ok {
 			m.restart()
 		}

@@ -3,6 +3,7 @@ package perfcounters
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -63,25 +64,58 @@ type Section struct {
 	Labels map[string]string
 
 	Counters []Desc
+
+	// Dynamic, if set, gives further counters each time the section is read.
+	// One that is not valid, or whose name is taken, is left out. collectd
+	// must be restarted when a new one appears.
+	Dynamic func() []Desc
 }
 
 func (s Section) check() error {
 	if s.Name == "" {
 		return errors.New("it has no name")
 	}
-	names := make(map[string]bool, len(s.Counters))
+	taken := make(nameSet)
 	for _, d := range s.Counters {
-		switch {
-		case d.Name == "":
-			return errors.New("a counter has no name")
-		case d.Value == nil:
-			return fmt.Errorf("counter %q has no Value", d.Name)
-		case names[d.Name]:
-			return fmt.Errorf("two counters are named %q", d.Name)
-		case utf8.RuneCountInString(d.Nick) > longestNick:
-			return fmt.Errorf("the nick %q of %q is longer than %d characters", d.Nick, d.Name, longestNick)
+		if err := taken.claim(d); err != nil {
+			return err
 		}
-		names[d.Name] = true
+	}
+	return nil
+}
+
+// counters returns what the section holds now.
+func (s Section) counters() []Desc {
+	if s.Dynamic == nil {
+		return s.Counters
+	}
+	taken := make(nameSet)
+	return slices.DeleteFunc(slices.Concat(s.Counters, s.Dynamic()), func(d Desc) bool { return taken.claim(d) != nil })
+}
+
+type nameSet map[string]bool
+
+// claim checks d, and takes every name that it is published under.
+func (taken nameSet) claim(d Desc) error {
+	switch {
+	case d.Name == "":
+		return errors.New("a counter has no name")
+	case d.Value == nil:
+		return fmt.Errorf("counter %q has no Value", d.Name)
+	case utf8.RuneCountInString(d.Nick) > longestNick:
+		return fmt.Errorf("the nick %q of %q is longer than %d characters", d.Nick, d.Name, longestNick)
+	}
+	names := []string{d.Name}
+	if _, ok := d.Value.(*Histogram); ok {
+		for _, p := range Percentiles() {
+			names = append(names, d.Name+p.Suffix)
+		}
+	}
+	for _, name := range names {
+		if taken[name] {
+			return fmt.Errorf("two counters are named %q", name)
+		}
+		taken[name] = true
 	}
 	return nil
 }

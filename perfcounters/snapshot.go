@@ -27,7 +27,7 @@ func (r *Registry) Snapshot() []Snapshot {
 
 func (g *Registration) snapshot() Snapshot {
 	s := Snapshot{Name: g.Name(), Labels: maps.Clone(g.section.Labels)}
-	for _, d := range g.section.Counters {
+	for _, d := range g.section.counters() {
 		s.Samples = append(s.Samples, g.sample(d))
 	}
 	return s
@@ -45,14 +45,18 @@ func (g *Registration) sample(d Desc) Sample {
 
 // Read returns one value of a section without labels, as Snapshot would.
 func (r *Registry) Read(section, counter string) (reading Reading, found bool) {
-	for _, g := range r.registrations() {
-		if g.Name() != section || len(g.section.Labels) > 0 {
-			continue
-		}
-		for _, d := range g.section.Counters {
-			if d.Name == counter {
-				return g.sample(d).Reading, true
-			}
+	if r == nil {
+		return Reading{}, false
+	}
+	r.mu.Lock()
+	g := r.sections[sectionKey{section, labelsKey(nil)}]
+	r.mu.Unlock()
+	if g == nil {
+		return Reading{}, false
+	}
+	for _, d := range g.section.counters() {
+		if d.Name == counter {
+			return g.sample(d).Reading, true
 		}
 	}
 	return Reading{}, false

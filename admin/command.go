@@ -1,0 +1,133 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// A Func answers one command; its result is encoded as JSON. Several may run
+// at once. It must return soon after ctx ends, which it does after a minute
+// and at [Server.Close]. See [Error] for how a failure is reported.
+type Func func(ctx context.Context, args Args) (any, error)
+
+// A Command is one thing that a [Server] can be asked.
+type Command struct {
+	Prefix string // its words, such as "config get"
+	Help   string // one line
+	Args   []Arg  // in the order that they are typed
+	Run    Func
+}
+
+// Snapshot makes a Func of a method that returns a copy of some state.
+func Snapshot[T any](dump func() T) Func {
+	return func(context.Context, Args) (any, error) { return dump(), nil }
+}
+
+var validWord = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]*$`)
+
+func (c Command) check() error {
+	for word := range strings.SplitSeq(c.Prefix, " ") {
+		if !validWord.MatchString(word) {
+			return errors.New("a prefix is words of letters, digits, '_', '.' and '-', with single spaces between")
+		}
+	}
+	if c.Run == nil {
+		return errors.New("it has no Run function")
+	}
+	taken := map[string]bool{"prefix": true, "format": true}
+	for _, a := range c.Args {
+		if taken[a.Name] {
+			return fmt.Errorf("the argument name %q is taken", a.Name)
+		}
+		taken[a.Name] = true
+		if err := a.check(); err != nil {
+			return fmt.Errorf("argument %q: %w", a.Name, err)
+		}
+	}
+	return nil
+}
+
+// usage returns the command as it is typed.
+func (c Command) usage() string {
+	words := []string{c.Prefix}
+	for _, a := range c.Args {
+		words = append(words, a.usage())
+	}
+	return strings.Join(words, " ")
+}
+
+// runsPerCommand keeps a command that is stuck from piling up goroutines.
+// Further requests for it wait their turn.
+const runsPerCommand = 16
+
+type entry struct {
+	Command
+	running chan struct{} // one token for each call of Run
+}
+
+type table struct {
+	mu      sync.Mutex // guards entries
+	entries map[string]entry
+}
+
+// add takes all of commands, or none.
+func (t *table) add(commands []Command) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	next := make(map[string]entry)
+	maps.Copy(next, t.entries)
+	for _, c := range commands {
+		if err := c.check(); err != nil {
+			return fmt.Errorf("admin: add command %q: %w", c.Prefix, err)
+		}
+		if _, taken := next[c.Prefix]; taken {
+			return fmt.Errorf("admin: add command %q: there is one already", c.Prefix)
+		}
+		c.Args = slices.Clone(c.Args)
+		next[c.Prefix] = entry{c, make(chan struct{}, runsPerCommand)}
+	}
+	t.entries = next
+	return nil
+}
+
+func (t *table) find(prefix string) (entry, error) {
+	t.mu.Lock()
+	e, ok := t.entries[prefix]
+	t.mu.Unlock()
+	if !ok {
+		return e, unknownCommand(prefix, t.sorted())
+	}
+	return e, nil
+}
+
+func (t *table) sorted() []Command {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var commands []Command
+	for _, prefix := range slices.Sorted(maps.Keys(t.entries)) {
+		commands = append(commands, t.entries[prefix].Command)
+	}
+	return commands
+}
+
+// unknownCommand lists the commands that begin as typed does.
+func unknownCommand(typed string, commands []Command) error {
+	first, _, _ := strings.Cut(strings.ToLower(typed), " ")
+	var near []string
+	for _, c := range commands {
+		if c.Help != "" && first != "" && strings.HasPrefix(c.Prefix, first[:min(len(first), 3)]) {
+			near = append(near, c.usage())
+		}
+	}
+	if len(near) == 0 {
+		return errorf(syscall.EINVAL, `unknown command %.80q; "help" lists them all`, typed)
+	}
+	return errorf(syscall.EINVAL, "unknown command %.80q; the nearest are:\n  %s", typed, strings.Join(near, "\n  "))
+}
