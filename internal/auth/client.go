@@ -82,6 +82,11 @@ func NewLogin(name denc.Entity, key Key, previous Credentials) *Login {
 	return &Login{name: name, key: key, previous: previous}
 }
 
+// NewFirstLogin starts a login that suggests a global id, with nothing to vouch for it.
+func NewFirstLogin(name denc.Entity, key Key, globalID uint64) *Login {
+	return &Login{name: name, key: key, previous: Credentials{GlobalID: globalID}}
+}
+
 // Reclaims reports whether l presents an earlier ticket.
 func (l *Login) Reclaims() bool { return l.previous.tickets != nil }
 
