@@ -6,6 +6,7 @@ import "maps"
 // another, so they agree with each other only at rest.
 type Snapshot struct {
 	Name    string // with its number, if it has one
+	Family  string // the name without the number
 	Labels  map[string]string
 	Samples []Sample // in the order of Section.Counters
 }
@@ -26,7 +27,7 @@ func (r *Registry) Snapshot() []Snapshot {
 }
 
 func (g *Registration) snapshot() Snapshot {
-	s := Snapshot{Name: g.Name(), Labels: maps.Clone(g.section.Labels)}
+	s := Snapshot{Name: g.Name(), Family: g.section.Name, Labels: maps.Clone(g.section.Labels)}
 	for _, d := range g.section.counters() {
 		s.Samples = append(s.Samples, g.sample(d))
 	}

@@ -1,0 +1,86 @@
+package gometrics
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rcrowley/go-metrics"
+
+	"github.com/asyncmsgr/msgr/perfcounters"
+)
+
+// Import publishes a host's metrics, present and future, as one section.
+//
+// A Counter can fall, so it is a gauge, as is a Gauge. A Meter is NAME_count and
+// NAME_rate1. A Histogram is NAME_count and its sample's NAME_mean, NAME_p50,
+// NAME_p99 and NAME_p999. A Timer has all of these, in seconds. Health checks
+// and the views of [Export] are left out.
+func Import(from metrics.Registry, to *perfcounters.Registry, section string) (*perfcounters.Registration, error) {
+	return to.Add(perfcounters.Section{Name: section, Dynamic: func() []perfcounters.Desc {
+		var descs []perfcounters.Desc
+		from.Each(func(name string, metric any) { descs = append(descs, describe(name, metric)...) })
+		slices.SortFunc(descs, func(a, b perfcounters.Desc) int {
+			return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Description, b.Description))
+		})
+		return descs
+	}})
+}
+
+// imported marks a Value, so that Export does not hand it back to the host.
+type imported struct{ perfcounters.Value }
+
+func isImported(v perfcounters.Value) bool {
+	_, ok := v.(imported)
+	return ok
+}
+
+// sampled is what a Histogram and a Timer have in common.
+type sampled interface {
+	Mean() float64
+	Percentile(float64) float64
+}
+
+func describe(name string, metric any) []perfcounters.Desc {
+	var descs []perfcounters.Desc
+	add := func(suffix, what string, v perfcounters.Value) {
+		descs = append(descs, perfcounters.Desc{
+			Name: name + suffix, Description: name + ": " + what, Priority: perfcounters.Useful, Value: imported{v},
+		})
+	}
+	addCount := func(count func() int64) {
+		add("_count", "events", perfcounters.CounterFunc(func() uint64 { return uint64(max(count(), 0)) }))
+	}
+	addRate := func(rate func() float64) {
+		add("_rate1", "events a second, over about a minute", perfcounters.FloatFunc(rate))
+	}
+	addSample := func(snapshot func() sampled, unit float64) {
+		snapshot = sync.OnceValue(snapshot)
+		add("_mean", "the sample's mean", perfcounters.FloatFunc(func() float64 { return snapshot().Mean() / unit }))
+		for _, p := range perfcounters.Percentiles() {
+			add(p.Suffix, "a percentile of the sample",
+				perfcounters.FloatFunc(func() float64 { return snapshot().Percentile(p.Quantile) / unit }))
+		}
+	}
+	switch m := metric.(type) {
+	case counterView, gaugeView, floatView:
+	case metrics.Counter:
+		add("", "a go-metrics counter", perfcounters.GaugeFunc(m.Count))
+	case metrics.Gauge:
+		add("", "a go-metrics gauge", perfcounters.GaugeFunc(m.Value))
+	case metrics.GaugeFloat64:
+		add("", "a go-metrics gauge", perfcounters.FloatFunc(m.Value))
+	case metrics.Meter:
+		addCount(m.Count)
+		addRate(m.Rate1)
+	case metrics.Histogram:
+		addCount(m.Count)
+		addSample(func() sampled { return m.Snapshot() }, 1)
+	case metrics.Timer:
+		addCount(m.Count)
+		addRate(m.Rate1)
+		addSample(func() sampled { return m.Snapshot() }, float64(time.Second))
+	}
+	return descs
+}
