@@ -1,0 +1,139 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"charm.land/lipgloss/v2"
+	"github.com/spf13/cobra"
+
+	"github.com/asyncmsgr/msgr/admin"
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+const (
+	proseWidth = 79
+
+	// One frozen host can stall thousands of connections in the same way.
+	shownPerCause = 5
+)
+
+func newWhyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "why SOCKET",
+		Short: "Say why traffic has stopped",
+		Long: `Say which stalls a service has now, worst first: the cause, the peer, how long
+it has lasted, and what to do. For JSON, run
+"msgrctl daemon SOCKET messenger diagnose".`,
+		Args: needArgs(1, 1),
+	}
+	timeout := answerTimeoutFlag(cmd)
+	all := cmd.Flags().Bool("all", false, fmt.Sprintf("show every stall, not only %d of each cause", shownPerCause))
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx, cancel := awaitAnswer(cmd.Context(), *timeout)
+		defer cancel()
+		findings, err := askFindings(ctx, admin.Client{Path: args[0]})
+		if err != nil {
+			return err
+		}
+		limit := shownPerCause
+		if *all {
+			limit = len(findings)
+		}
+		_, err = io.WriteString(cmd.OutOrStdout(), explainFindings(findings, limit))
+		return err
+	}
+	return cmd
+}
+
+func askFindings(ctx context.Context, c admin.Client) ([]stack.Finding, error) {
+	var reply struct {
+		Findings []stack.Finding `json:"findings"`
+	}
+	err := c.Call(ctx, "messenger diagnose", nil, &reply)
+	return reply.Findings, err
+}
+
+// explainFindings keeps the causes in the order given, which is worst first.
+func explainFindings(findings []stack.Finding, limit int) string {
+	if len(findings) == 0 {
+		return "Nothing is stalled.\n"
+	}
+	var causes []stack.Cause
+	byCause := make(map[stack.Cause][]stack.Finding)
+	for _, f := range findings {
+		if byCause[f.Cause] == nil {
+			causes = append(causes, f.Cause)
+		}
+		byCause[f.Cause] = append(byCause[f.Cause], f)
+	}
+	var parts []string
+	for _, cause := range causes {
+		parts = append(parts, explainCause(byCause[cause], limit))
+	}
+	return strings.Join(parts, "\n")
+}
+
+func explainCause(findings []stack.Finding, limit int) string {
+	shown := findings[:min(len(findings), limit)]
+	var b strings.Builder
+	b.WriteString(paragraph("", fmt.Sprintf("%s (%s).", headline(shown[0].Cause), shown[0].Cause)))
+	for i, f := range shown {
+		who := "For "
+		if f.Peer != "" {
+			who = "Peer " + f.Peer + ", for "
+		}
+		b.WriteString(paragraph("  ", who+stallAge(f)+": "+f.Detail))
+		last := i == len(shown)-1
+		if more := len(findings) - len(shown); last && more > 0 {
+			b.WriteString(paragraph("  ", fmt.Sprintf("And %d more; --all shows them.", more)))
+		}
+		if f.Advice != "" && (last || shown[i+1].Advice != f.Advice) {
+			b.WriteString(paragraph("  ", "What to do: "+f.Advice))
+		}
+	}
+	return b.String()
+}
+
+func headline(cause stack.Cause) string {
+	return cmp.Or(map[stack.Cause]string{
+		stack.HandlerSlow:            "A handler in this process is not keeping up",
+		stack.PeerNotReading:         "A peer is not reading what this process sends",
+		stack.PeerStalledMidMessage:  "A peer stopped in the middle of a message",
+		stack.RxChunksHeld:           "This process is holding RDMA receive chunks",
+		stack.RxPoolExhausted:        "The RDMA receive pool has run out",
+		stack.NoCredits:              "A peer is returning no RDMA credits",
+		stack.CompletionsLate:        "RDMA work requests are not completing",
+		stack.RouterBuffersExhausted: "The router has run out of buffers",
+		stack.HandshakesPending:      "Connections are stuck in their handshakes",
+		stack.Reconnecting:           "A connection is down and waits to resume",
+	}[cause], "Traffic has stopped")
+}
+
+func stallAge(f stack.Finding) string {
+	age := time.Duration(f.AgeSeconds * float64(time.Second))
+	if age < time.Minute {
+		return age.Round(100 * time.Millisecond).String()
+	}
+	return age.Round(time.Second).String()
+}
+
+// paragraph wraps text at spaces only, so that names and flags stay whole.
+func paragraph(indent, text string) string {
+	var b strings.Builder
+	line := indent
+	for i, word := range strings.Fields(printable(text)) {
+		if i > 0 && lipgloss.Width(line+" "+word) > proseWidth {
+			b.WriteString(line + "\n")
+			line = indent + "  "
+		} else if i > 0 {
+			line += " "
+		}
+		line += word
+	}
+	return b.String() + line + "\n"
+}
