@@ -1,0 +1,56 @@
+package discovery
+
+import (
+	"net/netip"
+	"sync"
+	"time"
+)
+
+// A Chooser makes choices for many connections. A scan reads hundreds of files
+// for each port, so it keeps the table while what it picks there is still true.
+// It is safe for concurrent use.
+type Chooser struct {
+	forced Forced
+
+	mu      sync.Mutex // held during a scan, so that a burst of connections shares one
+	table   Table
+	scanned time.Time
+}
+
+// guessLife is how long a table is trusted to say that no port holds an address.
+const guessLife = time.Second
+
+// NewChooser fails, with the table, if no connection could be made under f.
+func NewChooser(f Forced) (*Chooser, error) {
+	table, err := Scan()
+	if err != nil {
+		return nil, err
+	}
+	if err := table.Check(f); err != nil {
+		return nil, err
+	}
+	return &Chooser{forced: f, table: table, scanned: time.Now()}, nil
+}
+
+// Choose is [Table.Choose] on the host as it is now.
+func (c *Chooser) Choose(local netip.Addr) (Choice, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	choice, err := c.table.Choose(local, c.forced)
+	if err == nil && choice.current() && (choice.Port.holds(local.Unmap()) || time.Since(c.scanned) < guessLife) {
+		return choice, nil
+	}
+	c.scanned = time.Now()
+	if c.table, err = Scan(); err != nil {
+		return Choice{}, err
+	}
+	return c.table.Choose(local, c.forced)
+}
+
+// current reports whether the port and the entry are as they were scanned.
+// An entry moves when an address is removed and added again.
+func (c Choice) current() bool {
+	port := readPort(c.Port.Device, c.Port.Number)
+	gid, inUse := readGID(port, c.GID.Index)
+	return port.Active() && port.LID == c.Port.LID && inUse && gid.Value == c.GID.Value && gid.Type == c.GID.Type
+}

@@ -1,0 +1,93 @@
+// Package discovery finds the host's RDMA ports, and picks the port and the
+// source GID for a connection. It reads sysfs and opens no device.
+package discovery
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"text/tabwriter"
+)
+
+// A Table lists every RDMA port of the host, by device name and port number.
+type Table []Port
+
+// A Fabric is the kind of network that a port is on.
+type Fabric string
+
+// The fabrics that Linux has drivers for.
+const (
+	InfiniBand Fabric = "InfiniBand"
+	RoCE       Fabric = "RoCE"
+	IWARP      Fabric = "iWARP"
+)
+
+// A Port is one port of one device.
+type Port struct {
+	Device string
+	Number int
+	Fabric Fabric
+	State  string // the kernel's word: ACTIVE, DOWN, INIT, ARMED
+	Rate   string
+	LID    uint16 // 0 except on InfiniBand
+	Node   string // the device file that a program opens; empty if the kernel offers none
+	GIDs   []GID  // the entries in use, by index
+}
+
+// A GIDType says how packets from a GID are carried.
+type GIDType string
+
+// The GID types. Only RoCE v2 crosses an IP router.
+const (
+	TypeIB     GIDType = "IB"
+	TypeRoCEv1 GIDType = "RoCE v1"
+	TypeRoCEv2 GIDType = "RoCE v2"
+)
+
+// A GID is one entry of a port's address table.
+type GID struct {
+	Index  int
+	Value  netip.Addr // always 16 bytes; IPv4 is mapped
+	Type   GIDType
+	Netdev string
+	// IPs are the host's addresses that lead to this entry: on RoCE the value
+	// itself, on InfiniBand those of the port's IPoIB interfaces.
+	IPs []netip.Addr
+}
+
+// Name is the port as rdma(8) writes it: mlx5_0/1.
+func (p Port) Name() string { return fmt.Sprintf("%s/%d", p.Device, p.Number) }
+
+// Active reports whether the port can carry traffic.
+func (p Port) Active() bool { return p.State == "ACTIVE" }
+
+// linkLocal reports whether a RoCE entry reaches only its own Ethernet segment.
+// An InfiniBand GID starts with fe80 too, but there it is the subnet's prefix.
+func (g GID) linkLocal() bool { return g.Type != TypeIB && g.Value.IsLinkLocalUnicast() }
+
+// String draws the table, one line for each GID.
+func (t Table) String() string {
+	var text strings.Builder
+	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(columns, "DEVICE\tPORT\tSTATE\tGID\tTYPE\tADDRESS\tNETDEV")
+	for _, p := range t {
+		if len(p.GIDs) == 0 {
+			fmt.Fprintf(columns, "%s\t%d\t%s\t-\t%s\t-\t-\n", p.Device, p.Number, p.State, p.Fabric)
+		}
+		for _, g := range p.GIDs {
+			kind, netdev := string(g.Type), g.Netdev
+			switch p.Fabric {
+			case InfiniBand:
+				kind = fmt.Sprintf("IB, LID %d", p.LID)
+			case IWARP:
+				kind = string(IWARP)
+			}
+			if netdev == "" {
+				netdev = "-"
+			}
+			fmt.Fprintf(columns, "%s\t%d\t%s\t%d\t%s\t%s\t%s\n", p.Device, p.Number, p.State, g.Index, kind, g.Value.Unmap(), netdev)
+		}
+	}
+	columns.Flush()
+	return strings.TrimSuffix(text.String(), "\n")
+}
