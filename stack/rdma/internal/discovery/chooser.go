@@ -20,16 +20,9 @@ type Chooser struct {
 // guessLife is how long a table is trusted to say that no port holds an address.
 const guessLife = time.Second
 
-// NewChooser fails, with the table, if no connection could be made under f.
-func NewChooser(f Forced) (*Chooser, error) {
-	table, err := Scan()
-	if err != nil {
-		return nil, err
-	}
-	if err := table.Check(f); err != nil {
-		return nil, err
-	}
-	return &Chooser{forced: f, table: table, scanned: time.Now()}, nil
+// NewChooser starts from a table that was just scanned.
+func NewChooser(table Table, f Forced) *Chooser {
+	return &Chooser{forced: f, table: table, scanned: time.Now()}
 }
 
 // Choose is [Table.Choose] on the host as it is now.

@@ -128,8 +128,7 @@ func TestRefusalNamesTheCauseAndPrintsTheTable(t *testing.T) {
 }
 
 func TestHostWithoutDevices(t *testing.T) {
-	newSysfs(t)
-	if _, err := NewChooser(Forced{}); !errors.Is(err, ErrNoDevice) {
+	if err := newSysfs(t).scan().Check(Forced{}); !errors.Is(err, ErrNoDevice) {
 		t.Errorf("got %v, want ErrNoDevice", err)
 	}
 }
@@ -162,10 +161,7 @@ func TestChooserFollowsTheHost(t *testing.T) {
 	s := newSysfs(t)
 	port := s.roce("mlx5_0", 0, "ens1", "192.0.2.1")
 	synctest.Test(t, func(t *testing.T) {
-		chooser, err := NewChooser(Forced{})
-		if err != nil {
-			t.Fatal(err)
-		}
+		chooser := NewChooser(s.scan(), Forced{})
 		expect := func(local, want string) {
 			t.Helper()
 			choice, err := chooser.Choose(netip.MustParseAddr(local))
@@ -206,12 +202,12 @@ func TestCountersWithEitherFolderMissing(t *testing.T) {
 
 func TestLabChoosesTheDeviceOfEachAddress(t *testing.T) {
 	addr0, addr1 := testenv.Lab(t)
-	chooser, err := NewChooser(Forced{})
+	table, err := Scan()
 	if err != nil {
 		t.Fatal(err)
 	}
 	for addr, want := range map[string]string{addr0: "rxe0/1 GID 1 (RoCE v2", addr1: "rxe1/1 GID 1 (RoCE v2"} {
-		got, err := chooser.Choose(netip.MustParseAddr(addr))
+		got, err := table.Choose(netip.MustParseAddr(addr), Forced{})
 		if err != nil || !strings.HasPrefix(got.String(), want) {
 			t.Errorf("%s: got %q, %v; want %q", addr, got, err, want)
 		}

@@ -1,0 +1,213 @@
+//go:build linux && cgo
+
+package ibverbs
+
+// #include "calls.h"
+import "C"
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+)
+
+var errClosed = fmt.Errorf("ibverbs: queue pair: %w", net.ErrClosed)
+
+// A queuePair needs no lock: its caller makes one call at a time.
+type queuePair struct {
+	device    *device
+	qp        *C.struct_abi_qp // nil after Close
+	path      verbs.Path
+	port      C.struct_abi_port_attr
+	local     verbs.Endpoint
+	entries   int // reserved in the completion queue
+	maxInline int
+	windows   []*C.struct_abi_mw
+
+	// Scratch space for a chain. It grows to the longest one posted.
+	requests []C.struct_request
+	inline   []byte
+}
+
+func (d *device) NewQueuePair(c verbs.QueuePairConfig) (verbs.QueuePair, error) {
+	q := &queuePair{device: d, path: c.Path}
+	if err := q.create(c); err != nil {
+		return nil, errors.Join(fmt.Errorf("ibverbs: new queue pair on %s: %w", d.name, err), q.Close())
+	}
+	return q, nil
+}
+
+func (q *queuePair) create(c verbs.QueuePairConfig) error {
+	d := q.device
+	if depth := max(c.SendDepth, c.RecvDepth); depth > d.limits.MaxDepth {
+		return fmt.Errorf("a queue of %d requests exceeds the device's %d; lower ms_async_rdma_peer_credits", depth, d.limits.MaxDepth)
+	}
+	if err := q.readAddress(); err != nil {
+		return err
+	}
+	sendDepth := c.SendDepth + d.bindSlots()
+	if err := d.reserve(sendDepth + c.RecvDepth); err != nil {
+		return err
+	}
+	q.entries = sendDepth + c.RecvDepth
+
+	// No query tells how much a device takes inline. The first size holds a
+	// small message with its frame; the second fills a 64-byte line.
+	var err error
+	for _, inline := range []int{188, 60, 0} {
+		attr := C.struct_abi_qp_init_attr{
+			send_cq: d.cq, recv_cq: d.cq, qp_type: C.ABI_QPT_RC,
+			max_send_wr: C.uint32_t(sendDepth), max_send_sge: 1, max_inline_data: C.uint32_t(inline),
+			max_recv_wr: C.uint32_t(c.RecvDepth), max_recv_sge: 1,
+		}
+		if q.qp, err = C.create_qp(d.lib, d.pd, &attr); q.qp != nil {
+			q.maxInline = min(inline, c.MaxSend)
+			q.local.QPN = uint32(q.qp.qp_num)
+			return q.modify("INIT", C.ABI_QP_PKEY_INDEX|C.ABI_QP_PORT|C.ABI_QP_ACCESS_FLAGS, C.struct_abi_qp_attr{
+				qp_state: C.ABI_QPS_INIT, port_num: C.uint8_t(q.path.Port), qp_access_flags: C.ABI_ACCESS_REMOTE_READ,
+			})
+		}
+	}
+	return withMemlock(cause(err))
+}
+
+func (q *queuePair) readAddress() (err error) {
+	d := q.device
+	if q.port, err = d.queryPort(q.path.Port); err != nil {
+		return err
+	}
+	var gid [16]byte
+	if err := errno(C.query_gid(d.lib, d.context, C.uint8_t(q.path.Port), C.int(q.path.GIDIndex), (*C.uint8_t)(&gid[0]))); err != nil {
+		return fmt.Errorf("read GID %d: %w", q.path.GIDIndex, err)
+	}
+	q.local = verbs.Endpoint{
+		LID: uint16(q.port.lid),
+		// Random, so that a late packet for an earlier pair of this number is out of sequence.
+		PSN:      rand.Uint32N(1 << 24),
+		GID:      gid,
+		MTU:      mtuBytes(q.port.active_mtu),
+		MaxReads: d.limits.MaxReads,
+	}
+	return nil
+}
+
+func (q *queuePair) modify(state string, mask C.int, attr C.struct_abi_qp_attr) error {
+	if q.qp == nil {
+		return errClosed
+	}
+	if err := errno(C.modify_qp(q.device.lib, q.qp, &attr, C.ABI_QP_STATE|mask)); err != nil {
+		return fmt.Errorf("move to %s: %w", state, err)
+	}
+	return nil
+}
+
+func (q *queuePair) Endpoint() verbs.Endpoint          { return q.local }
+func (q *queuePair) MaxInline() int                    { return q.maxInline }
+func (q *queuePair) Established(context.Context) error { return nil }
+
+func (q *queuePair) Connect(remote verbs.Endpoint, link verbs.Link) error {
+	if err := q.connect(remote, link); err != nil {
+		return fmt.Errorf("ibverbs: connect %s/%d (%s) to %s: %w", q.device.name, q.path.Port, describe(q.local), describe(remote), err)
+	}
+	return nil
+}
+
+func (q *queuePair) connect(remote verbs.Endpoint, link verbs.Link) error {
+	ethernet := q.port.link_layer == C.ABI_LINK_LAYER_ETHERNET
+	if err := checkReachable(q.local, remote, ethernet); err != nil {
+		return err
+	}
+	mtu, ok := mtuCode(link.MTU)
+	if !ok || link.MTU > q.local.MTU {
+		return fmt.Errorf("the port, whose MTU is %d, cannot use an MTU of %d", q.local.MTU, link.MTU)
+	}
+	reads := C.uint8_t(max(1, min(link.MaxReads, q.local.MaxReads)))
+	receive := C.struct_abi_qp_attr{
+		qp_state: C.ABI_QPS_RTR, path_mtu: mtu,
+		dest_qp_num: C.uint32_t(remote.QPN), rq_psn: C.uint32_t(remote.PSN),
+		max_dest_rd_atomic: reads, min_rnr_timer: C.uint8_t(link.MinRNRTimer),
+		path_port: C.uint8_t(q.path.Port), dlid: C.uint16_t(remote.LID), sl: C.uint8_t(link.ServiceLevel),
+	}
+	if ethernet || link.GlobalRoute || q.port.flags&C.ABI_QPF_GRH_REQUIRED != 0 {
+		receive.is_global = 1
+		receive.sgid_index = C.uint8_t(q.path.GIDIndex)
+		receive.hop_limit = C.uint8_t(link.HopLimit)
+		receive.traffic_class = C.uint8_t(link.TrafficClass)
+		for i, b := range remote.GID {
+			receive.dgid[i] = C.uint8_t(b)
+		}
+	}
+	// On RoCE the kernel resolves the peer's MAC address here, which may take a second.
+	err := q.modify("RTR", C.ABI_QP_AV|C.ABI_QP_PATH_MTU|C.ABI_QP_DEST_QPN|C.ABI_QP_RQ_PSN|
+		C.ABI_QP_MAX_DEST_RD_ATOMIC|C.ABI_QP_MIN_RNR_TIMER, receive)
+	if errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.ENETUNREACH) || errors.Is(err, unix.EHOSTUNREACH) {
+		return fmt.Errorf("%w: %w; check that the two addresses can ping each other", verbs.ErrUnreachable, err)
+	}
+	if err != nil {
+		return err
+	}
+	return q.modify("RTS", C.ABI_QP_TIMEOUT|C.ABI_QP_RETRY_CNT|C.ABI_QP_RNR_RETRY|C.ABI_QP_SQ_PSN|C.ABI_QP_MAX_QP_RD_ATOMIC,
+		C.struct_abi_qp_attr{
+			qp_state: C.ABI_QPS_RTS, sq_psn: C.uint32_t(q.local.PSN), max_rd_atomic: reads,
+			timeout: C.uint8_t(link.AckTimeout), retry_cnt: C.uint8_t(link.RetryCount), rnr_retry: C.uint8_t(link.RNRRetryCount),
+		})
+}
+
+// checkReachable refuses what a device would accept and then retry in silence.
+func checkReachable(local, remote verbs.Endpoint, ethernet bool) error {
+	here, there := netip.AddrFrom16(local.GID), netip.AddrFrom16(remote.GID)
+	var why string
+	switch {
+	case remote.LID == verbs.SharedMemoryLID:
+		why = "the peer uses shared memory; set ms_async_rdma_provider alike at both ends"
+	case remote.QPN == 0 || remote.QPN >= 1<<24 || remote.PSN >= 1<<24:
+		why = "the peer's queue pair number or sequence number is out of range"
+	case !ethernet && remote.LID == 0:
+		why = "this port is on InfiniBand and the peer's is not; set ms_async_rdma_device_name"
+	case ethernet && there.IsUnspecified():
+		why = "the peer's GID is empty; check its ms_async_rdma_gid_idx"
+	case ethernet && here.Is4In6() != there.Is4In6():
+		why = "one GID is IPv4 and the other is not; check ms_async_rdma_gid_idx at both ends"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%w: %s", verbs.ErrUnreachable, why)
+}
+
+func describe(e verbs.Endpoint) string {
+	if e.LID != 0 {
+		return fmt.Sprintf("LID %d", e.LID)
+	}
+	return "GID " + netip.AddrFrom16(e.GID).Unmap().String()
+}
+
+func (q *queuePair) Fail() {
+	// Any state may move to the error state, so this fails only if the pair or the device is gone.
+	_ = q.modify("ERR", 0, C.struct_abi_qp_attr{qp_state: C.ABI_QPS_ERR})
+}
+
+func (q *queuePair) Close() error {
+	var errs []error
+	if q.qp != nil {
+		// Stop the queues first: a bind may still be waiting in one. Then free the
+		// windows, which may hold the pair, or be inherited by the next of its number.
+		q.Fail()
+		for _, window := range q.windows {
+			errs = append(errs, q.device.freeWindow(window))
+		}
+		errs = append(errs, released("a queue pair", C.destroy_qp(q.device.lib, q.qp)))
+		q.qp, q.windows = nil, nil
+	}
+	if q.entries != 0 {
+		q.device.release(q.entries)
+		q.entries = 0
+	}
+	return errors.Join(errs...)
+}
