@@ -58,13 +58,13 @@ func parse(text []byte) (*Keyring, error) {
 			line = line[:comment]
 		}
 		line = strings.TrimSpace(line)
-		name, value, isSetting := strings.Cut(line, "=")
+		name, value, _ := strings.Cut(line, "=")
 		var err error
 		switch {
 		case line == "":
 		case line[0] == '[' && line[len(line)-1] == ']':
 			section = strings.TrimSpace(line[1 : len(line)-1])
-		case !isSetting || section == "":
+		case section == "" || strings.Trim(value, "=") == "": // a bare key ends in "=" too
 			err = errors.New(`expected "[TYPE.ID]", and under it "key = BASE64"`)
 		case strings.EqualFold(strings.TrimSpace(name), "key"):
 			err = k.setParsed(section, strings.Trim(value, " \t\"'"))
