@@ -10,7 +10,15 @@ import (
 )
 
 // ErrNoDevice means that the host has no RDMA device at all.
-var ErrNoDevice = errors.New("no RDMA device on this host; load the card's driver, or run `msgrctl doctor`")
+var ErrNoDevice = errors.New("no RDMA device on this host; if it has a card, load its driver and ib_uverbs")
+
+// A Refusal says why no choice could be made, above the table to choose from.
+type Refusal struct {
+	Cause string
+	Table Table
+}
+
+func (r *Refusal) Error() string { return r.Cause + "\n" + r.Table.String() }
 
 // Forced holds what the options fix. The zero value fixes nothing.
 type Forced struct {
@@ -162,7 +170,7 @@ func (p Port) Trouble() string {
 }
 
 func (t Table) errorf(format string, args ...any) error {
-	return fmt.Errorf("%s\n%s", fmt.Sprintf(format, args...), t)
+	return &Refusal{Cause: fmt.Sprintf(format, args...), Table: t}
 }
 
 func (g GID) holds(local netip.Addr) bool {

@@ -13,29 +13,29 @@ import (
 )
 
 func twoCards(s sysfs) Table {
-	s.roce("mlx5_0", 0, "ens1", "fe80::1", "2001:db8::1", "192.0.2.1").gid(10, "203.0.113.1", "RoCE v2", "ens1.7")
-	s.roce("mlx5_1", 1, "ens2", "fe80::1", "198.51.100.1")
+	s.roce("mlx5_0", "ens1", "fe80::1", "2001:db8::1", "192.0.2.1").gid(10, "203.0.113.1", "RoCE v2", "ens1.7")
+	s.roce("mlx5_1", "ens2", "fe80::1", "198.51.100.1")
 	return s.scan()
 }
 
 func oneCard(s sysfs) Table {
-	s.roce("mlx5_0", 0, "ens1", "fe80::1", "2001:db8::1", "192.0.2.1")
+	s.roce("mlx5_0", "ens1", "fe80::1", "2001:db8::1", "192.0.2.1")
 	return s.scan()
 }
 
 func firstCardDown(s sysfs) Table {
-	s.roce("mlx5_0", 0, "ens1", "fe80::1", "192.0.2.1").set("state", "1: DOWN")
-	s.roce("mlx5_1", 1, "ens2", "fe80::2", "198.51.100.1")
+	s.roce("mlx5_0", "ens1", "fe80::1", "192.0.2.1").set("state", "1: DOWN")
+	s.roce("mlx5_1", "ens2", "fe80::2", "198.51.100.1")
 	return s.scan()
 }
 
 func noAddress(s sysfs) Table {
-	s.roce("mlx5_0", 0, "ens1", "fe80::1")
+	s.roce("mlx5_0", "ens1", "fe80::1")
 	return s.scan()
 }
 
 func infiniBand(s sysfs) Table {
-	s.device("mlx4_0", "1: CA", 0)
+	s.device("mlx4_0", "1: CA")
 	s.port("mlx4_0", 1, "InfiniBand", "4: ACTIVE", "0x11").gid(0, "fe80::2:c903:0:1", "IB/RoCE v1", "")
 	s.port("mlx4_0", 2, "InfiniBand", "4: ACTIVE", "0xc0").gid(0, "fe80::2:c903:0:2", "IB/RoCE v1", "")
 	hardware := append([]byte{0x80, 0, 2, 8}, netip.MustParseAddr("fe80::2:c903:0:2").AsSlice()...)
@@ -43,13 +43,13 @@ func infiniBand(s sysfs) Table {
 }
 
 func noSubnetManager(s sysfs) Table {
-	s.device("mlx4_0", "1: CA", 0)
+	s.device("mlx4_0", "1: CA")
 	s.port("mlx4_0", 1, "InfiniBand", "2: INIT", "0xffff").gid(0, "fe80::2:c903:0:1", "IB/RoCE v1", "")
 	return s.scan()
 }
 
 func iWARP(s sysfs) Table {
-	s.device("siw0", "4: RNIC", 0)
+	s.device("siw0", "4: RNIC")
 	s.port("siw0", 1, "Ethernet", "4: ACTIVE", "0x0").gid(0, "200:5e00:5301::", "IB/RoCE v1", "")
 	return s.scan()
 }
@@ -142,7 +142,7 @@ func TestUnreadableSysfsIsNotAnEmptyOne(t *testing.T) {
 
 func TestTableText(t *testing.T) {
 	s := newSysfs(t)
-	s.roce("mlx5_0", 1, "ens1", "192.0.2.1")
+	s.roce("mlx5_0", "ens1", "192.0.2.1")
 	table := infiniBand(s)
 	want := `DEVICE  PORT  STATE   GID  TYPE         ADDRESS           NETDEV
 mlx4_0  1     ACTIVE  0    IB, LID 17   fe80::2:c903:0:1  -
@@ -152,14 +152,11 @@ mlx5_0  1     ACTIVE  1    RoCE v2      192.0.2.1         ens1`
 	if got := table.String(); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
-	if got, want := table[2].Node, "/dev/infiniband/uverbs1"; got != want {
-		t.Errorf("node %q, want %q", got, want)
-	}
 }
 
 func TestChooserFollowsTheHost(t *testing.T) {
 	s := newSysfs(t)
-	port := s.roce("mlx5_0", 0, "ens1", "192.0.2.1")
+	port := s.roce("mlx5_0", "ens1", "192.0.2.1")
 	synctest.Test(t, func(t *testing.T) {
 		chooser := NewChooser(s.scan(), Forced{})
 		expect := func(local, want string) {
@@ -188,7 +185,7 @@ func TestChooserFollowsTheHost(t *testing.T) {
 }
 
 func TestCountersWithEitherFolderMissing(t *testing.T) {
-	port := newSysfs(t).roce("mlx5_0", 0, "ens1", "192.0.2.1")
+	port := newSysfs(t).roce("mlx5_0", "ens1", "192.0.2.1")
 	port.set("hw_counters/lifespan", "10")
 	port.set("hw_counters/out_of_buffer", "3")
 	if got, want := Counters("mlx5_0", 1), []Counter{{"out_of_buffer", 3}}; !slices.Equal(got, want) {

@@ -34,14 +34,8 @@ func portNumbers(device string) []int {
 	return numbers
 }
 
-func deviceNode(device string) string {
-	for _, node := range rdmamap.GetRdmaCharDevices(device) {
-		if strings.HasPrefix(filepath.Base(node), rdmamap.RdmaUverbsFilxPrefix) {
-			return node
-		}
-	}
-	return ""
-}
+// HasPort reports whether the host has this port.
+func HasPort(device string, port int) bool { return slices.Contains(portNumbers(device), port) }
 
 func deviceDir(device string) string { return filepath.Join(rdmamap.RdmaClassDir, device) }
 

@@ -21,10 +21,8 @@ func scan(listIPoIB func() []ipoib) (Table, error) {
 	}
 	var table Table
 	for _, device := range devices {
-		node := deviceNode(device)
 		for _, number := range portNumbers(device) {
 			port := readPort(device, number)
-			port.Node = node
 			port.GIDs = readGIDs(port)
 			if port.Fabric == InfiniBand {
 				attachIPoIB(port.GIDs, listIPoIB())

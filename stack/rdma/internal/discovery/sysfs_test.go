@@ -19,10 +19,9 @@ type sysfs struct {
 
 func newSysfs(t *testing.T) sysfs {
 	s := sysfs{t, t.TempDir()}
-	class, uverbs := rdmamap.RdmaClassDir, rdmamap.RdmaUverbsDir
-	t.Cleanup(func() { rdmamap.RdmaClassDir, rdmamap.RdmaUverbsDir = class, uverbs })
+	class := rdmamap.RdmaClassDir
+	t.Cleanup(func() { rdmamap.RdmaClassDir = class })
 	rdmamap.RdmaClassDir = filepath.Join(s.root, "class/infiniband")
-	rdmamap.RdmaUverbsDir = filepath.Join(s.root, "class/infiniband_verbs")
 	return s
 }
 
@@ -37,10 +36,9 @@ func (s sysfs) write(path, value string) {
 	}
 }
 
-func (s sysfs) device(name, nodeType string, uverbs int) {
+func (s sysfs) device(name, nodeType string) {
 	s.t.Helper()
 	s.write("devices/"+name+"/node_type", nodeType)
-	s.write(fmt.Sprintf("class/infiniband_verbs/uverbs%d/ibdev", uverbs), name)
 	if err := os.MkdirAll(rdmamap.RdmaClassDir, 0o755); err != nil {
 		s.t.Fatal(err)
 	}
@@ -82,8 +80,8 @@ func (p fakePort) gid(index int, addr, kind, netdev string) {
 }
 
 // roce adds a one-port card that, like mlx5, lists each address as v1 and then v2.
-func (s sysfs) roce(device string, uverbs int, netdev string, addrs ...string) fakePort {
-	s.device(device, "1: CA", uverbs)
+func (s sysfs) roce(device string, netdev string, addrs ...string) fakePort {
+	s.device(device, "1: CA")
 	p := s.port(device, 1, "Ethernet", "4: ACTIVE", "0x0")
 	for i, addr := range addrs {
 		p.gid(2*i, addr, "IB/RoCE v1", netdev)

@@ -5,6 +5,7 @@ package discovery
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"text/tabwriter"
 )
@@ -30,7 +31,6 @@ type Port struct {
 	State  string // the kernel's word: ACTIVE, DOWN, INIT, ARMED
 	Rate   string
 	LID    uint16 // 0 except on InfiniBand
-	Node   string // the device file that a program opens; empty if the kernel offers none
 	GIDs   []GID  // the entries in use, by index
 }
 
@@ -64,6 +64,19 @@ func (p Port) Active() bool { return p.State == "ACTIVE" }
 // linkLocal reports whether a RoCE entry reaches only its own Ethernet segment.
 // An InfiniBand GID starts with fe80 too, but there it is the subnet's prefix.
 func (g GID) linkLocal() bool { return g.Type != TypeIB && g.Value.IsLinkLocalUnicast() }
+
+// Addresses lists the IP addresses that the ports hold, but for link-local ones.
+func (t Table) Addresses() []netip.Addr {
+	var all []netip.Addr
+	for _, p := range t {
+		for _, g := range p.GIDs {
+			all = append(all, g.IPs...)
+		}
+	}
+	all = slices.DeleteFunc(all, netip.Addr.IsLinkLocalUnicast)
+	slices.SortFunc(all, netip.Addr.Compare)
+	return slices.Compact(all)
+}
 
 // String draws the table, one line for each GID.
 func (t Table) String() string {

@@ -74,10 +74,8 @@ struct abi_device;
 struct abi_pd;
 
 struct abi_device_attr {
-	char fw_ver[64];
-	uint64_t pad0[4];
-	uint32_t pad1[3];
-	int max_qp;
+	uint64_t pad0[12];
+	uint32_t pad1[4];
 	int max_qp_wr;
 	unsigned int device_cap_flags;
 	int pad2[3];

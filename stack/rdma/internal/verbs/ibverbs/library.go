@@ -109,14 +109,7 @@ func (l *library) probe(device string, port int) (Abilities, error) {
 		return Abilities{}, err
 	}
 	attr, err := c.queryPort(uint8(port))
-	abilities := Abilities{
-		Firmware:       C.GoString(&c.attr.fw_ver[0]),
-		MTU:            mtuBytes(attr.active_mtu),
-		MaxQueuePairs:  int(c.attr.max_qp),
-		MaxDepth:       int(c.attr.max_qp_wr),
-		MaxCompletions: int(c.attr.max_cqe),
-		Windows:        c.hasWindows(),
-	}
+	abilities := Abilities{MTU: mtuBytes(attr.active_mtu), Windows: c.hasWindows()}
 	return abilities, errors.Join(err, c.close())
 }
 

@@ -96,18 +96,8 @@ const libraryFile = "libibverbs.so.1"
 
 // Abilities is what only an open device can tell about a port.
 type Abilities struct {
-	Firmware       string
-	MTU            int
-	MaxQueuePairs  int
-	MaxDepth       int
-	MaxCompletions int
-	Windows        bool // it can confine exported memory to one peer
-}
-
-// CheckLibrary reports why this program cannot use libibverbs.
-func CheckLibrary() error {
-	_, err := load(libraryFile)
-	return err
+	MTU     int
+	Windows bool // it can confine exported memory to one peer
 }
 
 // Probe opens a device for a moment, as a connection would.

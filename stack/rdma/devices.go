@@ -1,0 +1,141 @@
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/discovery"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/ibverbs"
+)
+
+// A Host is what this process finds when it looks for RDMA devices.
+type Host struct {
+	// Usable says whether connections can run on a device.
+	// If not, Problems says why, and shm still serves peers on this host.
+	Usable bool       `json:"usable"`
+	Ports  []HostPort `json:"ports"`
+
+	// MemlockLimit is the bytes that the process may pin, or -1 if no limit applies.
+	MemlockLimit int64 `json:"memlock_limit"`
+
+	// Problems are sentences, each with what to change.
+	Problems []string `json:"problems"`
+}
+
+// A HostPort is one port of a device.
+type HostPort struct {
+	Device string    `json:"device"`
+	Port   int       `json:"port"`
+	Fabric string    `json:"fabric"` // "InfiniBand", "RoCE" or "iWARP"
+	State  string    `json:"state"`  // "ACTIVE" if it can carry traffic
+	Rate   string    `json:"rate"`
+	LID    uint16    `json:"lid"` // 0 except on InfiniBand
+	MTU    int       `json:"mtu"` // 0 if the device cannot be opened
+	GIDs   []HostGID `json:"gids"`
+}
+
+// A HostGID is one entry of a port's address table.
+type HostGID struct {
+	Index   int        `json:"index"`
+	Type    string     `json:"type"`    // "IB", "RoCE v1" or "RoCE v2"
+	Address netip.Addr `json:"address"` // the GID, as IPv4 where it maps one
+	Netdev  string     `json:"netdev"`
+
+	// ChosenFor lists the local addresses whose connections use this entry.
+	ChosenFor []netip.Addr `json:"chosen_for"`
+}
+
+// InspectHost looks at the host as a Stack made from o would, and opens each
+// device for a moment. The error is about o, or an unreadable sysfs.
+func InspectHost(o Options) (Host, error) {
+	o, err := o.Effective()
+	if err != nil {
+		return Host{}, err
+	}
+	table, err := discovery.Scan()
+	if err != nil {
+		return Host{}, fmt.Errorf("rdma: %w", err)
+	}
+	return inspectHost(o, table, discovery.ReadMemlock(), ibverbs.Probe), nil
+}
+
+func inspectHost(o Options, table discovery.Table, memlock discovery.Memlock, probe func(string, int) (ibverbs.Abilities, error)) Host {
+	h := Host{Ports: []HostPort{}, Problems: []string{}, MemlockLimit: -1}
+	forced := discovery.Forced{Device: o.DeviceName, Port: o.PortNum, GIDIndex: o.GIDIndex}
+	for _, port := range table {
+		abilities, err := probe(port.Device, port.Number)
+		if trouble := port.Trouble(); trouble != "" {
+			h.note("%s: %s", port.Name(), trouble)
+		}
+		if err != nil {
+			h.note("%v", err)
+		} else {
+			h.Usable = h.Usable || discovery.Table{port}.Check(forced) == nil
+			h.noteAbilities(port, abilities)
+		}
+		h.Ports = append(h.Ports, describeHostPort(table, port, forced, abilities.MTU))
+	}
+	var refusal *discovery.Refusal
+	if err := table.Check(forced); errors.Is(err, discovery.ErrNoDevice) {
+		h.note("%v", err)
+	} else if errors.As(err, &refusal) && forced != (discovery.Forced{}) {
+		h.note("%s", refusal.Cause)
+	}
+	if memlock.Applies {
+		h.MemlockLimit = memlock.Limit
+		if len(table) > 0 {
+			h.noteMemlock(o)
+		}
+	}
+	return h
+}
+
+// note adds a problem once, though each port of a device may meet it.
+func (h *Host) note(format string, args ...any) {
+	if problem := fmt.Sprintf(format, args...); !slices.Contains(h.Problems, problem) {
+		h.Problems = append(h.Problems, problem)
+	}
+}
+
+func (h *Host) noteAbilities(port discovery.Port, abilities ibverbs.Abilities) {
+	if port.Fabric == discovery.RoCE && port.Active() && abilities.MTU < 4096 {
+		h.note("%s: the RDMA MTU is %d, which slows large messages; for 4096, set an MTU of 4200 or more on the interface and the switches",
+			port.Name(), abilities.MTU)
+	}
+	if !abilities.Windows {
+		h.note("%s has no type 2 memory windows, so large messages are copied through chunks; a larger ms_async_rdma_buffer_size makes that cheaper",
+			port.Device)
+	}
+}
+
+func (h *Host) noteMemlock(o Options) {
+	const plenty = 1000 // connections
+	window := int64(o.PeerCredits+extraReceives) * int64(o.BufferSize)
+	if fit := h.MemlockLimit / window; fit < plenty {
+		h.Usable = h.Usable && fit > 0
+		h.note("the memlock limit of %d KiB allows at most %d connections, as each pins %d KiB or more; %s",
+			h.MemlockLimit>>10, fit, window>>10, discovery.RaiseMemlock)
+	}
+}
+
+func describeHostPort(table discovery.Table, port discovery.Port, forced discovery.Forced, mtu int) HostPort {
+	chosenFor := map[int][]netip.Addr{}
+	for _, local := range table.Addresses() {
+		if c, err := table.Choose(local, forced); err == nil && c.Port.Name() == port.Name() {
+			chosenFor[c.GID.Index] = append(chosenFor[c.GID.Index], local)
+		}
+	}
+	described := HostPort{
+		Device: port.Device, Port: port.Number, Fabric: string(port.Fabric), State: port.State,
+		Rate: port.Rate, LID: port.LID, MTU: mtu, GIDs: []HostGID{},
+	}
+	for _, gid := range port.GIDs {
+		described.GIDs = append(described.GIDs, HostGID{
+			Index: gid.Index, Type: string(gid.Type), Address: gid.Value.Unmap(), Netdev: gid.Netdev,
+			ChosenFor: append([]netip.Addr{}, chosenFor[gid.Index]...),
+		})
+	}
+	return described
+}
