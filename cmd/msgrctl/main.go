@@ -37,6 +37,7 @@ func newRootCommand() *cobra.Command {
 		newDaemonCommand(),
 
 		newWhyCommand(),
+		newKeygenCommand(),
 	)
 	return root
 }

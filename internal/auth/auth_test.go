@@ -87,24 +87,24 @@ func TestPrintingShowsNoSecret(t *testing.T) {
 }
 
 // logIn runs a login up to the grant.
-func logIn(t testing.TB, key Key, previous Credentials) (*Login, Session, []byte) {
+func logIn(t testing.TB, key Key, previous Credentials) (*Login, []byte) {
 	t.Helper()
 	login, challenge := NewLogin(denc.Entity{Type: denc.TypeClient, ID: "a"}, key, previous), NewChallenge()
 	answer, err := login.Answer(challenge.Payload())
 	if err != nil {
 		t.Fatal(err)
 	}
-	session, grant, err := challenge.Grant(key, answer, true)
+	_, grant, err := challenge.Grant(key, answer, true)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return login, session, grant
+	return login, grant
 }
 
 func TestGlobalIDIsKeptOnlyWhileItsTicketLasts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		key := randomKey(TypeAES)
-		login, _, grant := logIn(t, key, Credentials{})
+		login, grant := logIn(t, key, Credentials{})
 		session, err := login.Finish(77, grant)
 		if err != nil {
 			t.Fatal(err)
@@ -124,7 +124,7 @@ func TestGlobalIDIsKeptOnlyWhileItsTicketLasts(t *testing.T) {
 
 func TestGrantWithoutChallengeIsRefused(t *testing.T) {
 	key := randomKey(TypeAES)
-	login, _, grant := logIn(t, key, Credentials{})
+	login, grant := logIn(t, key, Credentials{})
 	if _, err := NewLogin(login.name, key, Credentials{}).Finish(1, grant); err == nil {
 		t.Error("a recorded grant was taken with no fresh challenge")
 	}
@@ -133,7 +133,7 @@ func TestGrantWithoutChallengeIsRefused(t *testing.T) {
 // FuzzPayloads gives the input to every reader, both bare and sealed under the right key.
 func FuzzPayloads(f *testing.F) {
 	for _, keyType := range []uint16{TypeAES, TypeAES256K} {
-		login, _, grant := logIn(f, countingKey(keyType), Credentials{})
+		login, grant := logIn(f, countingKey(keyType), Credentials{})
 		answer, _ := login.Answer(NewChallenge().Payload())
 		for _, seed := range [][]byte{login.Request(), answer, grant, appendKey([]byte{1}, login.key)} {
 			f.Add(seed, keyType == TypeAES)
@@ -152,7 +152,7 @@ func FuzzPayloads(f *testing.F) {
 		oneGrant := denc.AppendBlob([]byte{1, 1, 0, 0, 0, denc.TypeAuth, 0, 0, 0, 1}, key.seal(usageSessionKey, payload))
 		_ = Credentials{tickets: map[uint8]ticket{}}.readGrants(denc.NewDecoder(denc.AppendBlob(append(oneGrant, 1), payload)), key, held)
 
-		login, _, _ := logIn(t, key, held)
+		login, _ := logIn(t, key, held)
 		if session, err := login.Finish(1, payload); err == nil && len(session.Key.Sign(nil)) != 32 {
 			t.Error("a login ended without a usable key")
 		}

@@ -69,7 +69,11 @@ func (k Key) proof(server, client uint64) uint64 {
 	} else {
 		d = denc.NewDecoder(k.Sign(challenges))
 	}
-	return d.U64() ^ d.U64() ^ d.U64() ^ d.U64()
+	var folded uint64
+	for range 4 {
+		folded ^= d.U64()
+	}
+	return folded
 }
 
 func newAES(secret []byte) cipher.Block {

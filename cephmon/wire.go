@@ -1,0 +1,91 @@
+package cephmon
+
+import (
+	"fmt"
+
+	"github.com/asyncmsgr/msgr/internal/denc"
+)
+
+// The types of message that pass between a monitor and its client.
+const (
+	typeMonMap     = 4
+	typeSubscribe  = 15
+	typeCommand    = 50
+	typeCommandAck = 51
+)
+
+const subscribeVersion = 3
+
+// An FSID identifies a cluster.
+type FSID [16]byte
+
+func (f FSID) String() string {
+	return fmt.Sprintf("%x-%x-%x-%x-%x", f[:4], f[4:6], f[6:8], f[8:10], f[10:])
+}
+
+// A Map is a cluster's list of monitors.
+type Map struct {
+	FSID     FSID
+	Epoch    uint32
+	Monitors []Monitor // sorted by name
+}
+
+// A Monitor is one entry of a Map.
+type Monitor struct {
+	Name  string
+	Addrs []string // HOST:PORT; msgr2 only
+}
+
+// subscription asks for the present monmap and every later one.
+func subscription() []byte {
+	const maps, firstEpoch, flags, hostName = 1, 0, 0, ""
+	b := denc.AppendString(denc.AppendU32(nil, maps), "monmap")
+	return denc.AppendString(append(denc.AppendU64(b, firstEpoch), flags), hostName)
+}
+
+func decodeMap(front []byte) (Map, error) {
+	const oldestWithAddrVecs, newestKnown = 6, 10
+	d, version := denc.NewDecoder(denc.NewDecoder(front).Blob()).Envelope(newestKnown)
+	if version < oldestWithAddrVecs {
+		d.Failf("version %d, which is from before msgr2", version)
+	}
+	var m Map
+	copy(m.FSID[:], d.Bytes(len(m.FSID)))
+	m.Epoch = d.U32()
+	d.Time()      // changed
+	d.Time()      // created
+	d.Envelope(1) // persistent features
+	d.Envelope(1) // optional features
+	m.Monitors = denc.List(d, decodeMonitor)
+	if d.Err() != nil {
+		return Map{}, fmt.Errorf("unreadable monmap: %w", d.Err())
+	}
+	return m, nil
+}
+
+func decodeMonitor(d *denc.Decoder) Monitor {
+	const newestKnown = 5
+	m := Monitor{Name: d.Text()}
+	entry, _ := d.Envelope(newestKnown)
+	entry.Text() // the name again
+	for _, a := range entry.AddrVec() {
+		if a.Kind == denc.AddrV2 && a.AddrPort.IsValid() {
+			m.Addrs = append(m.Addrs, a.AddrPort.String())
+		}
+	}
+	return m
+}
+
+// paxosHeader starts a command and its answer. A client has nothing to put in it.
+const paxosHeader = "\x00\x00\x00\x00\x00\x00\x00\x00\xff\xff\x00\x00\x00\x00\x00\x00\x00\x00"
+
+func encodeCommand(fsid FSID, command string) []byte {
+	return denc.AppendList(append([]byte(paxosHeader), fsid[:]...), []string{command}, denc.AppendString)
+}
+
+func decodeCommandAck(front []byte) (result int32, status string, err error) {
+	d := denc.NewDecoder(front)
+	d.Bytes(len(paxosHeader))
+	result, status = d.I32(), d.Text()
+	return result, status, d.Err()
+}
