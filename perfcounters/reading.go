@@ -31,7 +31,7 @@ type Reading struct {
 // since takes what had accumulated at a reset off r. A count that is kept
 // elsewhere and has restarted by itself is left whole.
 func (r Reading) since(reset Reading) Reading {
-	if r.Count < reset.Count || r.Kind == KindTime && r.Sum < reset.Sum {
+	if r.Kind != reset.Kind || r.Count < reset.Count || r.Kind == KindTime && r.Sum < reset.Sum {
 		return r
 	}
 	r.Count -= reset.Count

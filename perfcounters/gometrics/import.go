@@ -3,7 +3,6 @@ package gometrics
 import (
 	"cmp"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/rcrowley/go-metrics"
@@ -36,7 +35,8 @@ func isImported(v perfcounters.Value) bool {
 	return ok
 }
 
-// sampled is what a Histogram and a Timer have in common.
+// sampled is what a Histogram and a Timer have in common. Their Snapshot
+// methods are avoided: they panic on parts that the host made itself.
 type sampled interface {
 	Mean() float64
 	Percentile(float64) float64
@@ -55,12 +55,11 @@ func describe(name string, metric any) []perfcounters.Desc {
 	addRate := func(rate func() float64) {
 		add("_rate1", "events a second, over about a minute", perfcounters.FloatFunc(rate))
 	}
-	addSample := func(snapshot func() sampled, unit float64) {
-		snapshot = sync.OnceValue(snapshot)
-		add("_mean", "the sample's mean", perfcounters.FloatFunc(func() float64 { return snapshot().Mean() / unit }))
+	addSample := func(m sampled, unit float64) {
+		add("_mean", "the sample's mean", perfcounters.FloatFunc(func() float64 { return m.Mean() / unit }))
 		for _, p := range perfcounters.Percentiles() {
 			add(p.Suffix, "a percentile of the sample",
-				perfcounters.FloatFunc(func() float64 { return snapshot().Percentile(p.Quantile) / unit }))
+				perfcounters.FloatFunc(func() float64 { return m.Percentile(p.Quantile) / unit }))
 		}
 	}
 	switch m := metric.(type) {
@@ -76,11 +75,11 @@ func describe(name string, metric any) []perfcounters.Desc {
 		addRate(m.Rate1)
 	case metrics.Histogram:
 		addCount(m.Count)
-		addSample(func() sampled { return m.Snapshot() }, 1)
+		addSample(m, 1)
 	case metrics.Timer:
 		addCount(m.Count)
 		addRate(m.Rate1)
-		addSample(func() sampled { return m.Snapshot() }, float64(time.Second))
+		addSample(m, float64(time.Second))
 	}
 	return descs
 }
