@@ -1,0 +1,80 @@
+package shm
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+)
+
+// After the hellos, a message on the control socket is one of these bytes.
+const (
+	doorbellMessage = 'D'
+	exportMessage   = 'E' // with a memfd; the nth has the key n
+)
+
+// sendFlags keep a peer from blocking us, or killing us with SIGPIPE.
+const sendFlags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
+
+// notify rings the peer's doorbell if it is armed for what has just been
+// stored. The peer arms and then looks, so one of the two sees the other.
+func (q *queuePair) notify(what uint64) {
+	if word := q.peer.armed.Load(); word&what != 0 {
+		q.ringDoorbell(word >> epochShift)
+	}
+}
+
+func (q *queuePair) ringDoorbell(epoch uint64) {
+	for {
+		rung := q.rungEpoch.Load()
+		if epoch <= rung {
+			return
+		}
+		if q.rungEpoch.CompareAndSwap(rung, epoch) {
+			break
+		}
+	}
+	switch err := unix.Send(q.socket, []byte{doorbellMessage}, sendFlags); {
+	case err == nil, errors.Is(err, unix.EAGAIN): // unread messages wake it as well
+	case errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET):
+		q.fail(verbs.RetryExceeded)
+	default:
+		q.abort(fmt.Errorf("wake the peer: %w", err))
+	}
+}
+
+// readControl handles one message, and reports whether there was a good one.
+// A peer cannot send more than one for each export and each time we armed.
+func (q *queuePair) readControl() bool {
+	in := &q.imports
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	var message [1]byte
+	n, fds, err := receiveMessage(q.socket, message[:])
+	switch {
+	case errors.Is(err, unix.EAGAIN):
+		return false
+	case errors.Is(err, unix.ECONNRESET), err == nil && n+len(fds) == 0:
+		q.fail(verbs.RetryExceeded)
+		return false
+	case err != nil:
+		err = fmt.Errorf("read the control socket: %w", err)
+	case message[0] == doorbellMessage && len(fds) == 0:
+		if in.doorbells++; in.doorbells > q.epoch.Load() {
+			err = errors.New("the peer rang a doorbell that was not asked for")
+		}
+	case message[0] == exportMessage && len(fds) == 1:
+		if err = q.importLocked(fds[0]); err == nil {
+			unix.Close(fds[0])
+		}
+	default:
+		err = fmt.Errorf("the peer sent control message %#x with %d descriptors", message[0], len(fds))
+	}
+	if err != nil {
+		q.device.discard(fds...)
+		q.abort(err)
+	}
+	return err == nil
+}

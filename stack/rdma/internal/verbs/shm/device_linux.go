@@ -1,0 +1,105 @@
+package shm
+
+import (
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+)
+
+const (
+	maxDepth = 1 << 16
+
+	// maxEvents bounds the events that nobody has read. Later ones are dropped.
+	maxEvents = 64
+
+	maxClosers  = 16
+	closersWait = time.Second
+)
+
+type device struct {
+	poller
+
+	mailbox  mailbox
+	mappings mappingBudget
+	lastQPN  atomic.Uint32
+	events   chan verbs.Event
+
+	closers     sync.WaitGroup
+	closerSlots chan struct{}
+}
+
+func openDevice() (*device, error) {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("shm: epoll_create1: %w", err)
+	}
+	err = unix.SetNonblock(epoll, true) // or else the runtime's poller would not take it
+	d := &device{events: make(chan verbs.Event, maxEvents), closerSlots: make(chan struct{}, maxClosers)}
+	d.epoll, d.file = epoll, os.NewFile(uintptr(epoll), "shm doorbells")
+	d.sockets, d.opened = map[int32]*queuePair{}, time.Now()
+	d.checkParked = func(uintptr) bool {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		return d.checkSocketsLocked()
+	}
+	if err == nil {
+		d.parking, err = d.file.SyscallConn()
+	}
+	if err != nil {
+		d.file.Close()
+		return nil, fmt.Errorf("shm: open the device: %w", err)
+	}
+	return d, nil
+}
+
+func (d *device) Limits() verbs.Limits { return verbs.Limits{MaxDepth: maxDepth, MaxReads: 1} }
+
+func (d *device) Alloc(n int) (*verbs.Region, error) {
+	mem, err := unix.Mmap(-1, 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, fmt.Errorf("shm: map %d bytes: %w", n, err)
+	}
+	return &verbs.Region{Mem: mem, Free: func() error { return unix.Munmap(mem) }}, nil
+}
+
+// Events yields a QueuePairFatal, with the reason, for each peer that broke the protocol.
+func (d *device) Events() <-chan verbs.Event { return d.events }
+
+func (d *device) Close() error {
+	d.mu.Lock()
+	d.closed = true
+	d.mu.Unlock()
+	err := d.file.Close()
+	done := make(chan struct{})
+	go func() {
+		d.closers.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(closersWait):
+	}
+	return err
+}
+
+// discard closes descriptors that came from another process, or that may have
+// such descriptors queued. Their sender can make close block, with a lingering
+// socket for one, so it runs aside, on a bounded number of threads.
+func (d *device) discard(fds ...int) {
+	if len(fds) == 0 {
+		return
+	}
+	d.closers.Go(func() {
+		d.closerSlots <- struct{}{}
+		for _, fd := range fds {
+			unix.Close(fd)
+		}
+		<-d.closerSlots
+	})
+}
