@@ -64,10 +64,12 @@ func readPort(device string, number int) Port {
 	return p
 }
 
+// maxGIDs is how many entries a queue pair can name: its index is one byte.
+const maxGIDs = 256
+
 func readGIDs(p Port) []GID {
 	var gids []GID
-	entries, _ := os.ReadDir(filepath.Join(p.dir(), "gids"))
-	for index := range entries {
+	for index := range maxGIDs {
 		if gid, ok := readGID(p, index); ok {
 			gids = append(gids, gid)
 		}

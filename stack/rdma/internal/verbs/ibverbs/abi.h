@@ -46,6 +46,7 @@ enum {
 	ABI_WR_SEND = 2,
 	ABI_WR_SEND_WITH_IMM = 3,
 	ABI_WR_RDMA_READ = 4,
+	ABI_WR_LOCAL_INV = 7,
 	ABI_WR_BIND_MW = 8,
 	ABI_SEND_SIGNALED = 2,
 	ABI_SEND_INLINE = 8,
@@ -75,7 +76,8 @@ struct abi_pd;
 
 struct abi_device_attr {
 	uint64_t pad0[12];
-	uint32_t pad1[4];
+	uint32_t vendor_id;
+	uint32_t pad1[3];
 	int max_qp_wr;
 	unsigned int device_cap_flags;
 	int pad2[3];

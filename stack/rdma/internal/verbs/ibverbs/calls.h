@@ -184,17 +184,25 @@ static inline int post_receives(struct abi_qp *qp, struct request *r, int n) {
 	return 0;
 }
 
-// bind_window lets the peer of qp, alone, read n bytes at addr with rkey.
-static inline int bind_window(struct abi_qp *qp, uint64_t id, struct abi_mw *mw, uint32_t rkey, struct abi_mr *mr, uint64_t addr, uint64_t n) {
+// bind_window opens n bytes at addr to the peer of qp alone, under a new mw->rkey.
+static inline int bind_window(struct abi_qp *qp, uint64_t id, struct abi_mw *mw, struct abi_mr *mr, uint64_t addr, uint64_t n, unsigned int access) {
 	struct abi_send_wr *bad, wr = {
 		.wr_id = id,
 		.opcode = ABI_WR_BIND_MW,
 		.bind_window = mw,
-		.bind_rkey = rkey,
+		.bind_rkey = (mw->rkey & ~0xffu) | ((mw->rkey + 1) & 0xff), // the low byte is ours to change
 		.bind_region = mr,
 		.bind_addr = addr,
 		.bind_length = n,
-		.bind_access = ABI_ACCESS_REMOTE_READ,
+		.bind_access = access,
 	};
+	int error = error_of(qp->context->post_send(qp, &wr, &bad));
+	if (!error)
+		mw->rkey = wr.bind_rkey;
+	return error;
+}
+
+static inline int invalidate_window(struct abi_qp *qp, uint64_t id, struct abi_mw *mw) {
+	struct abi_send_wr *bad, wr = {.wr_id = id, .opcode = ABI_WR_LOCAL_INV, .imm_data = mw->rkey}; // shares the key's place
 	return error_of(qp->context->post_send(qp, &wr, &bad));
 }

@@ -8,7 +8,10 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"os"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/discovery"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
@@ -22,9 +25,10 @@ const maxReads = 16
 type device struct {
 	*deviceContext
 	*completionQueue
-	pd     *C.struct_abi_pd
-	events *eventWatcher
-	limits verbs.Limits
+	pd       *C.struct_abi_pd
+	events   *eventWatcher
+	limits   verbs.Limits
+	gatePage *registration // on Soft-RoCE only; see gate.go
 
 	mu      sync.Mutex // guards the fields below, and is held while a region is deregistered
 	regions map[*C.struct_abi_mr]struct{}
@@ -59,16 +63,13 @@ func (d *device) start() error {
 	if d.completionQueue, err = newCompletionQueue(d.deviceContext); err != nil {
 		return err
 	}
+	if d.needsGate() {
+		if d.gatePage, err = d.register(os.Getpagesize(), bindable); err != nil {
+			return err
+		}
+	}
 	d.events, err = watchEvents(d.deviceContext)
 	return err
-}
-
-// bindSlots is the room that each send queue keeps for binding windows.
-func (d *device) bindSlots() int {
-	if d.hasWindows() {
-		return verbs.MaxExports
-	}
-	return 0
 }
 
 func (d *device) Limits() verbs.Limits       { return d.limits }
@@ -90,6 +91,9 @@ func (d *device) Close() error {
 	}
 	for mr := range d.regions {
 		errs = append(errs, d.deregisterLocked(mr))
+	}
+	if d.gatePage != nil {
+		errs = append(errs, unix.Munmap(d.gatePage.Mem))
 	}
 	if d.pd != nil {
 		errs = append(errs, released("the protection domain", C.dealloc_pd(d.lib, d.pd)))

@@ -6,7 +6,6 @@ package ibverbs
 import "C"
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -29,7 +28,9 @@ type queuePair struct {
 	local     verbs.Endpoint
 	entries   int // reserved in the completion queue
 	maxInline int
-	windows   []*C.struct_abi_mw
+	windows   []*C.struct_abi_mw // all that Close must free
+	exports   int
+	gate      *C.struct_abi_mw
 
 	// Scratch space for a chain. It grows to the longest one posted.
 	requests []C.struct_request
@@ -52,11 +53,9 @@ func (q *queuePair) create(c verbs.QueuePairConfig) error {
 	if err := q.readAddress(); err != nil {
 		return err
 	}
-	sendDepth := c.SendDepth + d.bindSlots()
-	if err := d.reserve(sendDepth + c.RecvDepth); err != nil {
+	if err := q.reserve(c.SendDepth + c.RecvDepth); err != nil {
 		return err
 	}
-	q.entries = sendDepth + c.RecvDepth
 
 	// No query tells how much a device takes inline. The first size holds a
 	// small message with its frame; the second fills a 64-byte line.
@@ -64,7 +63,7 @@ func (q *queuePair) create(c verbs.QueuePairConfig) error {
 	for _, inline := range []int{188, 60, 0} {
 		attr := C.struct_abi_qp_init_attr{
 			send_cq: d.cq, recv_cq: d.cq, qp_type: C.ABI_QPT_RC,
-			max_send_wr: C.uint32_t(sendDepth), max_send_sge: 1, max_inline_data: C.uint32_t(inline),
+			max_send_wr: C.uint32_t(c.SendDepth + d.bindSlots()), max_send_sge: 1, max_inline_data: C.uint32_t(inline),
 			max_recv_wr: C.uint32_t(c.RecvDepth), max_recv_sge: 1,
 		}
 		if q.qp, err = C.create_qp(d.lib, d.pd, &attr); q.qp != nil {
@@ -76,6 +75,15 @@ func (q *queuePair) create(c verbs.QueuePairConfig) error {
 		}
 	}
 	return withMemlock(cause(err))
+}
+
+// reserve makes room for more of this pair's completions, until Close.
+func (q *queuePair) reserve(entries int) error {
+	if err := q.device.reserve(entries); err != nil {
+		return err
+	}
+	q.entries += entries
+	return nil
 }
 
 func (q *queuePair) readAddress() (err error) {
@@ -108,9 +116,8 @@ func (q *queuePair) modify(state string, mask C.int, attr C.struct_abi_qp_attr) 
 	return nil
 }
 
-func (q *queuePair) Endpoint() verbs.Endpoint          { return q.local }
-func (q *queuePair) MaxInline() int                    { return q.maxInline }
-func (q *queuePair) Established(context.Context) error { return nil }
+func (q *queuePair) Endpoint() verbs.Endpoint { return q.local }
+func (q *queuePair) MaxInline() int           { return q.maxInline }
 
 func (q *queuePair) Connect(remote verbs.Endpoint, link verbs.Link) error {
 	if err := q.connect(remote, link); err != nil {
@@ -200,7 +207,7 @@ func (q *queuePair) Close() error {
 		// windows, which may hold the pair, or be inherited by the next of its number.
 		q.Fail()
 		for _, window := range q.windows {
-			errs = append(errs, q.device.freeWindow(window))
+			errs = append(errs, released("a memory window", C.dealloc_window(q.device.context, window)))
 		}
 		errs = append(errs, released("a queue pair", C.destroy_qp(q.device.lib, q.qp)))
 		q.qp, q.windows = nil, nil

@@ -1,0 +1,67 @@
+//go:build linux && cgo
+
+package ibverbs
+
+// #include "calls.h"
+import "C"
+
+import (
+	"context"
+	"fmt"
+)
+
+// When Soft-RoCE retransmits, it runs again every request behind the lost one,
+// a finished bind included. That bind fails, and the queue pair goes silent
+// without a completion (Linux 6.1). So there a bind must wait until all before
+// it is acknowledged, and the one request that waits so is the invalidation of a
+// window. Each queue pair keeps a window for the purpose: its gate, which grants
+// no access. Cards need none of this.
+
+const (
+	softRoCEVendor = 0xffffff
+	gatedRequests  = 3 // invalidate the gate, bind it again, bind the export
+)
+
+func (d *device) needsGate() bool { return d.attr.vendor_id == softRoCEVendor && d.hasWindows() }
+
+// Established binds the gate while the send queue is still empty.
+func (q *queuePair) Established(context.Context) error {
+	if q.qp == nil {
+		return errClosed
+	}
+	if !q.device.needsGate() || q.gate != nil {
+		return nil
+	}
+	gate, err := q.newWindow()
+	if err == nil {
+		err = q.closeGate(gate)
+	}
+	if err != nil {
+		return fmt.Errorf("ibverbs: bind a window on %s: %w", q.device.name, err)
+	}
+	return nil
+}
+
+// passGate holds back later requests until earlier ones are acknowledged.
+func (q *queuePair) passGate() error {
+	gate := q.gate
+	if gate == nil {
+		return nil
+	}
+	if err := q.reserve(1); err != nil {
+		return err
+	}
+	if err := errno(C.invalidate_window(q.qp, C.uint64_t(bindID), gate)); err != nil {
+		return err
+	}
+	q.gate = nil // the driver does not survive the invalidation of an unbound window
+	return q.closeGate(gate)
+}
+
+func (q *queuePair) closeGate(gate *C.struct_abi_mw) error {
+	if err := q.bind(gate, q.device.gatePage, 0); err != nil {
+		return err
+	}
+	q.gate = gate
+	return nil
+}
