@@ -1,0 +1,16 @@
+package posix
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+// SocketOption reads an option back from the kernel.
+func SocketOption(s stack.Socket, level, name int) (value int, err error) {
+	err = control(s.(*socket).raw, "getsockopt", func(fd int) error {
+		value, err = unix.GetsockoptInt(fd, level, name)
+		return err
+	})
+	return value, err
+}
