@@ -1,0 +1,116 @@
+package router
+
+import (
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/asyncmsgr/msgr/perfcounters"
+)
+
+// keptDeparted is how many sources with no stream are remembered, so that their
+// marks survive a reconnect and can be read after the event.
+const keptDeparted = 64
+
+// credits is a number of buffers that may be held. Waiters are served in order.
+type credits struct {
+	taken   chan struct{} // send to take one, receive to give it back
+	minFree perfcounters.LowWater
+}
+
+func newCredits(n int) *credits {
+	c := &credits{taken: make(chan struct{}, n)}
+	c.minFree.Observe(int64(n))
+	return c
+}
+
+func (c *credits) free() int64 { return int64(cap(c.taken) - len(c.taken)) }
+
+func giveBack(levels []*credits) {
+	for _, level := range slices.Backward(levels) {
+		<-level.taken
+	}
+}
+
+// A host is the sources of one IP address. A source names itself, so without a
+// limit on the host, one that used many names could empty the pool.
+type host struct {
+	name    string
+	credits *credits
+	sources int
+}
+
+// A source is a source peer: one dialing Stack.
+type source struct {
+	name    string // IP/nonce
+	host    *host
+	credits *credits
+	levels  [3]*credits // what a buffer takes, in order: its own credits, its host's, the pool's
+
+	waits        perfcounters.Counter
+	registration *perfcounters.Registration
+
+	admitted int
+	streams  map[*stream]struct{}
+}
+
+// admit counts a new stream against its source, or returns nil if the router is full.
+func (s *Server) admit(remote net.Addr, nonce uint32) *source {
+	hostName, _, err := net.SplitHostPort(remote.String())
+	if err != nil {
+		hostName = remote.String()
+	}
+	name := fmt.Sprintf("%s/%d", hostName, nonce)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.admitted >= s.options.MaxStreams {
+		return nil
+	}
+	src := s.sources[name]
+	if src == nil {
+		src = s.newSourceLocked(name, hostName)
+	} else if src.admitted == 0 {
+		s.departed = slices.DeleteFunc(s.departed, func(other *source) bool { return other == src })
+	}
+	s.admitted++
+	src.admitted++
+	return src
+}
+
+func (s *Server) newSourceLocked(name, hostName string) *source {
+	h := s.hosts[hostName]
+	if h == nil {
+		h = &host{name: hostName, credits: newCredits(max(s.options.Buffers/2, s.options.PeerBufferCredits))}
+		s.hosts[hostName] = h
+	}
+	h.sources++
+	src := &source{name: name, host: h, credits: newCredits(s.options.PeerBufferCredits), streams: make(map[*stream]struct{})}
+	src.levels = [...]*credits{src.credits, h.credits, s.pool}
+	// Add fails only if the program took the name, and Snapshot has the numbers even so.
+	src.registration, _ = s.options.Counters.Add(src.section(s.registration.Name()))
+	s.sources[name] = src
+	return src
+}
+
+func (s *Server) depart(src *source) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.admitted--
+	if src.admitted--; src.admitted == 0 {
+		s.departed = append(s.departed, src)
+		s.forgetDepartedLocked(keptDeparted)
+	}
+}
+
+func (s *Server) forgetDepartedLocked(keep int) {
+	for len(s.departed) > keep {
+		src := s.departed[0]
+		s.departed = slices.Delete(s.departed, 0, 1)
+		src.registration.Remove()
+		delete(s.sources, src.name)
+		if src.host.sources--; src.host.sources == 0 {
+			delete(s.hosts, src.host.name)
+		}
+	}
+}

@@ -1,0 +1,203 @@
+package router
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/asyncmsgr/msgr/perfcounters"
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+const (
+	// fillTime is the longest that a buffer waits for bytes to follow the first.
+	fillTime = 2 * time.Millisecond
+
+	// reserveSize is what a flow moves at a time when it goes without a buffer.
+	reserveSize = 4 << 10
+
+	// drainTime is how long the last bytes of a peer that has gone may take.
+	drainTime = 30 * time.Second
+)
+
+// A stream is a source's socket joined to a destination's.
+type stream struct{ forward, back flow }
+
+// A flow is one direction of a stream. It holds one buffer at most: the sockets'
+// own queues keep both links busy, and reading ahead would only let one stuck
+// stream use up its source's credits.
+type flow struct {
+	server   *Server
+	source   *source
+	from, to stack.Socket
+	opposite *flow
+	relayed  *perfcounters.Counter
+	nudge    chan struct{} // capacity 1; signalled when opposite gets a buffer
+
+	waitingSince, holdingSince stamp
+
+	// Only the flow's goroutine uses these.
+	first    [1]byte
+	pieces   stack.Buffers
+	deadline time.Time // for reading from
+}
+
+// A stamp is a time on the server's clock, or 0.
+type stamp struct{ atomic.Int64 }
+
+func (s *Server) clock(now time.Time) int64 { return int64(now.Sub(s.epoch)) + 1 }
+
+// age returns 0 if the stamp is not set.
+func (s *stamp) age(clock int64) time.Duration {
+	if since := s.Load(); since != 0 {
+		return time.Duration(max(clock-since, 1))
+	}
+	return 0
+}
+
+// relay returns when the stream is over. end closes both sockets.
+func (s *Server) relay(ctx context.Context, end func(), src *source, in, out stack.Socket) {
+	st := new(stream)
+	st.forward = flow{server: s, source: src, from: in, to: out, opposite: &st.back,
+		relayed: &s.counters.forwardBytes, nudge: make(chan struct{}, 1)}
+	st.back = flow{server: s, source: src, from: out, to: in, opposite: &st.forward,
+		relayed: &s.counters.backBytes, nudge: make(chan struct{}, 1)}
+
+	s.counters.streamsOpened.Inc()
+	s.mu.Lock()
+	src.streams[st] = struct{}{}
+	s.mu.Unlock()
+
+	backDone := make(chan struct{})
+	go func() {
+		defer close(backDone)
+		defer end()
+		st.back.run(ctx)
+	}()
+	st.forward.run(ctx)
+	end()
+	<-backDone
+
+	s.mu.Lock()
+	delete(src.streams, st)
+	s.mu.Unlock()
+}
+
+func (f *flow) run(ctx context.Context) {
+	for f.awaitFirstByte() {
+		held, ok := f.takeBuffer(ctx)
+		if !ok {
+			return
+		}
+		readErr, writeErr := f.move(held)
+		if writeErr != nil {
+			// What that peer sent before it went is still due to the other.
+			select {
+			case <-ctx.Done():
+			case <-time.After(drainTime):
+			}
+			return
+		}
+		if readErr != nil && !errors.Is(readErr, os.ErrDeadlineExceeded) {
+			return
+		}
+	}
+}
+
+// awaitFirstByte is how an idle flow waits with no buffer. The rest of what was
+// sent with that byte is then there to be read.
+func (f *flow) awaitFirstByte() bool {
+	for {
+		n, err := f.from.Read(f.first[:])
+		if n == 1 {
+			return true
+		}
+		f.deadline = time.Time{}
+		if !errors.Is(err, os.ErrDeadlineExceeded) || f.from.SetReadDeadline(f.deadline) != nil {
+			return false
+		}
+	}
+}
+
+// takeBuffer waits for a credit at each level. ok is false if ctx ended first.
+//
+// It gives up, with held false, if the opposite flow has a buffer: that one may
+// be stuck on a peer that will not read until it has written, and so on us.
+func (f *flow) takeBuffer(ctx context.Context) (held, ok bool) {
+	defer f.stopWaiting()
+	levels := f.source.levels[:]
+	for i, level := range levels {
+		if !f.take(ctx, level) {
+			giveBack(levels[:i])
+			return false, ctx.Err() == nil
+		}
+		level.minFree.Observe(level.free())
+	}
+	return true, true
+}
+
+func (f *flow) take(ctx context.Context, level *credits) bool {
+	select {
+	case level.taken <- struct{}{}:
+		return true
+	default:
+	}
+	for f.opposite.holdingSince.Load() == 0 {
+		f.startWaiting()
+		select {
+		case level.taken <- struct{}{}:
+			return true
+		case <-f.nudge:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return false
+}
+
+func (f *flow) startWaiting() {
+	if f.waitingSince.Load() == 0 {
+		f.waitingSince.Store(f.server.clock(time.Now()))
+		f.source.waits.Inc()
+		f.server.counters.waits.Inc()
+		f.server.counters.waiting.Add(1)
+	}
+}
+
+func (f *flow) stopWaiting() {
+	if f.waitingSince.Swap(0) != 0 {
+		f.server.counters.waiting.Add(-1)
+	}
+}
+
+// move relays the first byte and what has come after it, and gives back the
+// buffer if one is held.
+func (f *flow) move(held bool) (readErr, writeErr error) {
+	now, size := time.Now(), reserveSize
+	if held {
+		size = f.server.options.BufferSize
+		f.holdingSince.Store(f.server.clock(now))
+		select {
+		case f.opposite.nudge <- struct{}{}:
+		default:
+		}
+		defer giveBack(f.source.levels[:])
+		defer f.holdingSince.Store(0)
+	}
+	// Moving a deadline can wake a thread, so a busy flow does it seldom.
+	if f.deadline.Sub(now) < fillTime/2 {
+		f.deadline = now.Add(fillTime)
+		readErr = f.from.SetReadDeadline(f.deadline)
+	}
+	f.pieces = append(f.pieces[:0], stack.Borrow(f.first[:]))
+	if readErr == nil {
+		f.pieces, readErr = f.from.ReadBuffers(f.pieces, size-len(f.first))
+	}
+	n, writeErr := f.to.WriteBuffers(f.pieces)
+	f.relayed.Add(uint64(n))
+	f.pieces.Release()
+	clear(f.pieces)
+	return readErr, writeErr
+}
