@@ -1,0 +1,155 @@
+package ibverbs
+
+import (
+	"bytes"
+	"errors"
+	"net/netip"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/verbstest"
+)
+
+func labPorts(t *testing.T) (a, b verbstest.Port) {
+	addr0, addr1 := testenv.Lab(t)
+	provider, err := New(Config{GIDIndex: -1})
+	check(t, err)
+	return verbstest.Port{Provider: provider, Addr: netip.MustParseAddr(addr0)}, verbstest.Port{Provider: provider, Addr: netip.MustParseAddr(addr1)}
+}
+
+func openLab(t *testing.T) (a, b *verbstest.Device) {
+	portA, portB := labPorts(t)
+	return verbstest.Open(t, portA), verbstest.Open(t, portB)
+}
+
+func check(t *testing.T, err error) {
+	if err != nil {
+		t.Helper()
+		t.Fatal(err)
+	}
+}
+
+func run(t *testing.T, command ...string) {
+	t.Helper()
+	if out, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", command, err, out)
+	}
+}
+
+func TestLabContract(t *testing.T) {
+	a, b := labPorts(t)
+	verbstest.Run(t, func(*testing.T) (verbstest.Port, verbstest.Port) { return a, b })
+}
+
+func TestLabForcedWrongChoicePrintsTheTable(t *testing.T) {
+	_, addr1 := testenv.Lab(t)
+	for _, config := range []Config{{Device: "mlx5_0", GIDIndex: -1}, {Port: 2, GIDIndex: -1}, {GIDIndex: 9}} {
+		if _, err := New(config); err == nil || errors.Is(err, verbs.ErrNoDevice) || !strings.Contains(err.Error(), addr1) {
+			t.Errorf("%+v: got %v, want a refusal with the table", config, err)
+		}
+	}
+}
+
+func TestLabCompletionQueueGrowsToTheDeviceLimit(t *testing.T) {
+	a, b := openLab(t)
+	const sends = 150 // more than one chain, and than one poll
+	from, to := verbstest.Pair(a, b, sends, 64)
+	room := to.Receive(0, sends, 1)
+	var requests []verbs.Request
+	for i := range sends {
+		requests = append(requests, verbs.Request{Len: 1, Inline: [][]byte{{byte(i)}}, Signalled: i == sends-1})
+	}
+	from.Post(requests...)
+	a.Expect(0, verbs.Success)
+
+	refused := func(depth int, want string) {
+		t.Helper()
+		_, err := b.NewQueuePair(verbs.QueuePairConfig{Path: b.Path, SendDepth: depth, RecvDepth: depth})
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Fatalf("depth %d: got %v, want %q", depth, err, want)
+		}
+	}
+	const third = 5000 // of the 32767 completions that Soft-RoCE allows, in each of two queues
+	b.NewEnd(third, 64)
+	b.NewEnd(third, 64)
+	check(t, b.NewEnd(third, 64).Close())
+	refused(third, "it has 32767") // the closed pair's completions may still be queued
+
+	got := make([]verbs.Completion, 2*sends)
+	n, err := b.Poll(got)
+	if n != sends || err != nil {
+		t.Fatalf("after growing: got %d completions, %v; want %d", n, err, sends)
+	}
+	for i, c := range got[:n] {
+		if c != (verbs.Completion{ID: uint64(i), Len: 1}) || room.Mem[i] != byte(i) {
+			t.Fatalf("completion %d is %+v, with byte %d", i, c, room.Mem[i])
+		}
+	}
+	b.NewEnd(third, 64)
+	refused(b.Limits().MaxDepth+1, "exceeds the device's")
+}
+
+func TestLabExportBetweenLostPackets(t *testing.T) {
+	a, b := openLab(t)
+	owner, reader := verbstest.Pair(a, b, 8, 64)
+	for range 2 {
+		reader.Receive(1, 2, 1)
+		run(t, "tc", "qdisc", "add", "dev", "eth0", "root", "netem", "loss", "100%")
+		errBefore := owner.PostSend([]verbs.Request{{}})
+		export, err := owner.Export(4096)
+		errAfter := owner.PostSend([]verbs.Request{{Signalled: true}})
+		run(t, "tc", "qdisc", "del", "dev", "eth0", "root")
+		check(t, errors.Join(errBefore, err, errAfter))
+		copy(export.Mem, "exported")
+		a.Expect(0, verbs.Success)
+		b.Expect(2, verbs.Success)
+
+		into := reader.Memory(4096)
+		reader.Post(verbs.Request{Op: verbs.Read, Signalled: true, Region: into, Len: 4096, RemoteAddr: export.Addr, RKey: export.RKey})
+		if b.Expect(0, verbs.Success); !bytes.Equal(into.Mem, export.Mem) {
+			t.Errorf("read %q, want %q", into.Mem[:8], export.Mem[:8])
+		}
+	}
+}
+
+func TestLabPostingAndPollingAllocateNothing(t *testing.T) {
+	a, b := openLab(t)
+	from, to := verbstest.Pair(a, b, 4, 64)
+	receives := []verbs.Receive{{Region: to.Memory(64), Len: 64}}
+	requests := []verbs.Request{{Signalled: true, Len: 5, Inline: [][]byte{[]byte("hello")}}}
+	completions := make([]verbs.Completion, 1)
+	await := func(d verbs.Device) {
+		d.Wake()
+		for n, err := d.Poll(completions); n == 0; n, err = d.Poll(completions) {
+			check(t, errors.Join(err, d.Wait()))
+		}
+	}
+	if got := testing.AllocsPerRun(100, func() {
+		check(t, errors.Join(to.PostRecv(receives), from.PostSend(requests)))
+		await(b)
+		await(a)
+	}); got != 0 {
+		t.Errorf("got %v allocations a message, want 0", got)
+	}
+}
+
+func TestLabPortEvents(t *testing.T) {
+	a, _ := openLab(t)
+	for _, step := range []struct {
+		state string
+		want  verbs.EventKind
+	}{{"down", verbs.PortDown}, {"up", verbs.PortUp}} {
+		run(t, "ip", "link", "set", "eth1", step.state)
+		for got := (verbs.Event{}); got.Kind != step.want || got.Port != 1; {
+			select {
+			case got = <-a.Events():
+			case <-time.After(testenv.Patience):
+				t.Fatalf("no event for port 1 going %s; the last was %+v", step.state, got)
+			}
+		}
+	}
+}
