@@ -145,11 +145,12 @@ func (e *End) Close() error {
 }
 
 // LinkOf returns attributes that suit both endpoints. A SEND waits for ever for
-// a receive, and gives a silent peer up within a few seconds.
+// a receive, and gives a silent peer up within a few seconds: not with a
+// RetryCount of 7, which Soft-RoCE takes to mean for ever.
 func LinkOf(a, b verbs.Endpoint, dialer bool) verbs.Link {
 	return verbs.Link{
 		Dialer: dialer, MTU: min(a.MTU, b.MTU), MaxReads: min(a.MaxReads, b.MaxReads),
-		HopLimit: 64, AckTimeout: 16, RetryCount: 7, RNRRetryCount: 7, MinRNRTimer: 12,
+		HopLimit: 64, AckTimeout: 15, RetryCount: 6, RNRRetryCount: 7, MinRNRTimer: 12,
 	}
 }
 
