@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/msgr/perfcounters"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
 // The values of Options.Provider.
@@ -113,8 +114,6 @@ type Options struct {
 }
 
 const (
-	minBufferSize  = 1 << 10
-	maxBufferSize  = 1 << 20
 	minPeerCredits = 8
 	maxPeerCredits = 255
 )
@@ -203,7 +202,7 @@ func (o *Options) check() error {
 	}{
 		{"port_num", &o.PortNum, 0, 255},
 		{"gid_idx", o.GIDIndex, 0, 255},
-		{"buffer_size", &o.BufferSize, minBufferSize, maxBufferSize},
+		{"buffer_size", &o.BufferSize, wire.MinChunkSize, wire.MaxChunkSize},
 		{"send_buffers", &o.SendBuffers, 1, many},
 		{"receive_buffers", &o.ReceiveBuffers, 1, many},
 		{"inline_threshold", &o.InlineThreshold, 1, many},

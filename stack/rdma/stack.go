@@ -1,37 +1,185 @@
-// Package rdma is the RDMA stack.
+// Package rdma is the RDMA stack: byte streams on reliable queue pairs, with
+// credit flow control, and RDMA READ for large pieces.
+//
+// It runs on real devices through libibverbs, or on shared memory between the
+// processes of one host. Addresses are those of TCP, which sets each connection
+// up and then stays open only to tell of the peer's death.
 package rdma
 
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
 
+	"github.com/asyncmsgr/msgr/internal/ratelog"
+	"github.com/asyncmsgr/msgr/internal/spin"
+	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/posix"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-const extraReceives = 4
+// closeGrace is how long Stack.Close lets sockets deliver what was written.
+const closeGrace = time.Second
 
-// A Stack makes sockets on queue pairs.
-type Stack struct{}
+var errStackClosed = fmt.Errorf("rdma: stack is closed: %w", net.ErrClosed)
 
-// New checks o and returns a Stack.
-func New(o Options) (*Stack, error) {
-	_, err := o.Effective()
-	return &Stack{}, err
+// A Stack makes sockets on queue pairs. It is a [stack.Stack] and a [stack.Diagnoser].
+type Stack struct {
+	options   Options // effective
+	log       *slog.Logger
+	warnings  ratelog.Limiter
+	providers []provider
+	tcp       *posix.Stack
+	spinner   *spin.Spinner
+	heap      stack.Pool // for reads that cannot lend
+	epoch     time.Time
+
+	counters *counters
+	sections []*perfcounters.Registration
+	ports    portCounters
+	credits  gate
+
+	closing  context.Context // ends when Close begins
+	shutDown context.CancelFunc
+	closed   func() error
+	tasks    sync.WaitGroup // dials, listeners and sockets
+	watchdog watchdog
+
+	opening sync.Mutex // lets one device be opened at a time; taken before mu
+
+	mu        sync.Mutex // guards the rest; no other lock is taken under it
+	devices   map[deviceKey]*device
+	sockets   map[*socket]struct{} // until closed and torn down
+	listeners map[*listener]struct{}
+	timeouts  []*TimeoutError
+	announced map[string]struct{} // choices that were logged
 }
 
-// Dial implements [stack.Stack].
-func (*Stack) Dial(context.Context, string) (stack.Socket, error) { return nil, errors.ErrUnsupported }
+// New returns a Stack. It fails on a bad option, on a device, port or GID that
+// is forced and wrong, and, without Fallback, if no provider is usable.
+func New(o Options) (*Stack, error) { return newStack(o, findProviders) }
 
-// Listen implements [stack.Stack].
-func (*Stack) Listen(context.Context, string) (stack.Listener, error) {
-	return nil, errors.ErrUnsupported
+func newStack(asked Options, find func(Options) ([]provider, error)) (*Stack, error) {
+	o, adjusted, err := asked.resolve()
+	if err != nil {
+		return nil, err
+	}
+	providers, err := find(o)
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range adjusted {
+		o.Logger.Warn("rdma: option adjusted", "option", a.option, "asked", a.asked, "used", a.used, "rule", a.rule)
+	}
+	if o.ConcurrentSends < o.PeerCredits {
+		o.Logger.Warn("rdma: ms_async_rdma_concurrent_sends is below ms_async_rdma_peer_credits, which may cost throughput",
+			"concurrent_sends", o.ConcurrentSends, "peer_credits", o.PeerCredits)
+	}
+	st := &Stack{
+		options: o, log: o.Logger, providers: providers,
+		tcp:     posix.New(posix.Options{SpinLimit: o.Polling}),
+		spinner: spin.New(o.Polling), epoch: time.Now().Add(-1), counters: new(counters),
+		devices: make(map[deviceKey]*device), sockets: make(map[*socket]struct{}),
+		listeners: make(map[*listener]struct{}), announced: make(map[string]struct{}),
+	}
+	st.closing, st.shutDown = context.WithCancel(context.Background())
+	st.closed = sync.OnceValue(st.close)
+	st.credits.release(o.Credits)
+	st.startWatchdog()
+	for _, section := range []perfcounters.Section{st.dispatcherSection(), st.workerSection()} {
+		registration, err := o.Counters.Add(section)
+		if err != nil {
+			return nil, errors.Join(err, st.Close())
+		}
+		st.sections = append(st.sections, registration)
+	}
+	return st, nil
 }
 
-// Close implements [stack.Stack].
-func (*Stack) Close() error { return nil }
+// An instant is a reading of the monotonic clock. Zero means never.
+type instant int64
 
-// Snapshot returns the stack's state.
-func (*Stack) Snapshot() Snapshot { return Snapshot{} }
+func (st *Stack) now() instant { return instant(time.Since(st.epoch)) }
 
-// Diagnose implements [stack.Diagnoser].
-func (*Stack) Diagnose() []stack.Finding { return nil }
+func (t instant) add(d time.Duration) instant         { return t + instant(min(d, 1<<62)) }
+func (t instant) since(earlier instant) time.Duration { return time.Duration(t - earlier) }
+
+// Close ends the stack's listeners and sockets. Sockets get up to a second to
+// deliver what was written to them. Buffers that were lent stay readable.
+func (st *Stack) Close() error { return st.closed() }
+
+func (st *Stack) close() error {
+	st.mu.Lock()
+	st.shutDown()
+	listeners := slices.Collect(maps.Keys(st.listeners))
+	st.mu.Unlock()
+	for _, l := range listeners {
+		l.Close()
+	}
+	sockets := st.allSockets()
+	for _, s := range sockets {
+		s.Close()
+	}
+	impatience := time.AfterFunc(closeGrace, func() {
+		for _, s := range sockets {
+			s.fail(errStackClosed)
+		}
+	})
+	st.tasks.Wait()
+	impatience.Stop()
+	st.stopWatchdog()
+	for _, d := range st.openDevices() {
+		st.retireDevice(d)
+	}
+	for _, section := range st.sections {
+		section.Remove()
+	}
+	st.ports.remove()
+	return st.tcp.Close()
+}
+
+// beginTask counts a task that Close must wait for, unless Close has begun.
+func (st *Stack) beginTask(register func()) error {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.closing.Err() != nil {
+		return errStackClosed
+	}
+	st.tasks.Add(1)
+	register()
+	return nil
+}
+
+func (st *Stack) forget(s *socket) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	delete(st.sockets, s)
+}
+
+func (st *Stack) allSockets() []*socket {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	return slices.Collect(maps.Keys(st.sockets))
+}
+
+// eachSocket calls f with each socket locked.
+func (st *Stack) eachSocket(f func(*socket)) {
+	for _, s := range st.allSockets() {
+		s.mu.Lock()
+		f(s)
+		s.mu.Unlock()
+	}
+}
+
+func (st *Stack) free(r *verbs.Region) {
+	if err := r.Free(); err != nil {
+		st.warnings.Warn(st.log, "free", "rdma: cannot free registered memory", "error", err)
+	}
+}

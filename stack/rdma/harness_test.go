@@ -1,0 +1,271 @@
+package rdma
+
+import (
+	"bytes"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/perfcounters"
+	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
+)
+
+func TestMain(m *testing.M) {
+	serveIfChild()
+	goleak.VerifyTestMain(m)
+}
+
+// A node is a Stack under test. At the test's end it is closed, and every gauge must be 0.
+type node struct {
+	*Stack
+	t        testing.TB
+	registry *perfcounters.Registry
+	logged   *logBuffer
+	host     *fake.Host // nil on other providers
+	addr     string     // to listen on
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *logBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
+
+func newNode(t testing.TB, o Options, find func(Options) ([]provider, error)) *node {
+	t.Helper()
+	n := &node{t: t, registry: new(perfcounters.Registry), logged: new(logBuffer), addr: "127.0.0.1:0"}
+	o.Counters, o.Logger = n.registry, slog.New(slog.NewTextHandler(n.logged, nil))
+	var err error
+	if n.Stack, err = newStack(o, find); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		n.Close()
+		c := n.counters
+		for name, gauge := range map[string]*perfcounters.Gauge{
+			"inqueue": &c.inqueue, "in flight": &c.inFlight, "blocked writers": &c.blockedWriters,
+			"receive chunks in use": &c.receivePools.inUse, "receive chunks": &c.receivePools.total,
+			"send chunks in use": &c.sendPools.inUse, "send chunks": &c.sendPools.total,
+			"queue pairs": &c.activeQueuePairs, "exported": &c.exportedBytes, "handshakes": &c.pendingHandshakes,
+		} {
+			if level := gauge.Load(); level != 0 {
+				t.Errorf("after Close: %s = %d, want 0", name, level)
+			}
+		}
+		if free := n.credits.free.Load(); free != int64(n.options.Credits) {
+			t.Errorf("after Close: %d credits are free, want %d", free, n.options.Credits)
+		}
+		if t.Failed() {
+			t.Logf("log:\n%s", n.logged)
+		}
+	})
+	return n
+}
+
+func only(providers ...verbs.Provider) func(Options) ([]provider, error) {
+	return func(Options) (found []provider, _ error) {
+		for _, p := range providers {
+			found = append(found, provider{name: p.Name(), verbs: p})
+		}
+		return found, nil
+	}
+}
+
+func fakeNode(t testing.TB, host *fake.Host, o Options) *node {
+	n := newNode(t, o, only(host))
+	n.host = host
+	return n
+}
+
+// A fabric makes a dialer and a listener that can reach each other.
+type fabric func(t testing.TB, dialer, listener Options) (a, b *node)
+
+func onFake(config fake.Config) fabric {
+	return func(t testing.TB, dialer, listener Options) (a, b *node) {
+		host := fake.NewWith(config)
+		t.Cleanup(func() {
+			if err := host.Check(); err != nil {
+				t.Error(err)
+			}
+			if n := host.Stats().NotReady; n > 0 && dialer.Dialect != DialectCeph {
+				t.Errorf("%d SENDs found no receive posted", n)
+			}
+		})
+		return fakeNode(t, host, dialer), fakeNode(t, host.Peer(config), listener)
+	}
+}
+
+func onShm(t testing.TB, dialer, listener Options) (a, b *node) {
+	if runtime.GOOS != "linux" {
+		t.Skip("shm needs Linux")
+	}
+	dialer.Provider, listener.Provider = ProviderShm, ProviderShm
+	return newNode(t, dialer, findProviders), newNode(t, listener, findProviders)
+}
+
+// eachFabric runs test on the providers that need no device.
+func eachFabric(t *testing.T, test func(*testing.T, fabric)) {
+	t.Run("shm", func(t *testing.T) { test(t, onShm) })
+	t.Run("fake", func(t *testing.T) { test(t, onFake(fake.Config{})) })
+}
+
+func (n *node) listen() stack.Listener {
+	n.t.Helper()
+	l, err := n.Listen(n.t.Context(), n.addr)
+	if err != nil {
+		n.t.Fatal(err)
+	}
+	return l
+}
+
+func (n *node) dial(l stack.Listener) (near, far stack.Socket) {
+	n.t.Helper()
+	near, err := n.Dial(n.t.Context(), l.Addr().String())
+	if err != nil {
+		n.t.Fatal(err)
+	}
+	if far, err = l.Accept(); err != nil {
+		n.t.Fatal(err)
+	}
+	return near, far
+}
+
+// A link is one connection between two nodes of its own.
+type link struct {
+	a, b      *node
+	near, far stack.Socket
+}
+
+func (f fabric) link(t testing.TB, o Options) link {
+	t.Helper()
+	a, b := f(t, o, o)
+	near, far := a.dial(b.listen())
+	return link{a, b, near, far}
+}
+
+func (n *node) reading(name string) perfcounters.Reading {
+	n.t.Helper()
+	for _, section := range []string{"AsyncMessenger::RDMADispatcher", "AsyncMessenger::RDMAWorker-0"} {
+		if r, ok := n.registry.Read(section, name); ok {
+			return r
+		}
+	}
+	n.t.Fatalf("no counter %s", name)
+	return perfcounters.Reading{}
+}
+
+// value returns a published counter or gauge.
+func (n *node) value(name string) int {
+	n.t.Helper()
+	r := n.reading(name)
+	return int(r.Count) + int(r.Level)
+}
+
+func (n *node) want(name string, want int) {
+	n.t.Helper()
+	if got := n.value(name); got != want {
+		n.t.Errorf("%s = %d, want %d", name, got, want)
+	}
+}
+
+func (n *node) await(name string, want int) {
+	n.t.Helper()
+	testenv.Eventually(n.t, name+" to reach its value", func() bool { return n.value(name) == want })
+}
+
+func (n *node) awaitLog(text string) {
+	n.t.Helper()
+	testenv.Eventually(n.t, "the log to say "+text, func() bool { return strings.Contains(n.logged.String(), text) })
+}
+
+func pattern(n int) []byte {
+	p := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{byte(n), byte(n >> 8), byte(n >> 16)}).Read(p)
+	return p
+}
+
+func mustWrite(t testing.TB, w io.Writer, p []byte) {
+	t.Helper()
+	if _, err := w.Write(p); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// goWrite writes in the background, and yields the outcome.
+func goWrite(w io.Writer, p []byte) <-chan error {
+	done := make(chan error, 1)
+	go func() {
+		_, err := w.Write(p)
+		done <- err
+	}()
+	return done
+}
+
+func mustRead(t testing.TB, r io.Reader, want []byte) {
+	t.Helper()
+	got := make([]byte, len(want))
+	if _, err := io.ReadFull(r, got); err != nil {
+		t.Fatal(err)
+	}
+	if !bytes.Equal(got, want) {
+		t.Fatalf("the %d bytes read are not those written", len(want))
+	}
+}
+
+// mustBorrow reads n bytes by ReadBuffers. The caller releases them.
+func mustBorrow(t testing.TB, s stack.Socket, n int) (got stack.Buffers) {
+	t.Helper()
+	for have := 0; have < n; {
+		more, err := s.ReadBuffers(got, n-have)
+		if err != nil {
+			t.Fatal(err)
+		}
+		have += more[len(got):].Len()
+		got = more
+	}
+	return got
+}
+
+// transfer checks that p passes from one socket to the other.
+func transfer(t testing.TB, from, to io.ReadWriter, p []byte) {
+	t.Helper()
+	done := goWrite(from, p)
+	mustRead(t, to, p)
+	if err := <-done; err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantErrorText(t testing.TB, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("got error %v, want one with %q", err, part)
+		}
+	}
+}
+
+func readError(r io.Reader) error {
+	_, err := io.Copy(io.Discard, r)
+	return err
+}

@@ -1,0 +1,148 @@
+package wire
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math/bits"
+	"strings"
+	"unicode"
+
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+)
+
+const (
+	// Notice starts a line of text for a peer that expected plain TCP.
+	// A messenger that finds it in place of a banner shows the line.
+	Notice = "msgr-rdma: "
+
+	// DialerGreeting opens the native dialect. It is a Notice, so that a
+	// listener on the wrong stack can say what dialled it.
+	DialerGreeting = Notice + "the dialer uses ms_type=async+rdma\n"
+
+	// ListenerGreeting answers it.
+	ListenerGreeting = "msgr-rdma\n"
+
+	// Version is the newest version of the native dialect.
+	Version = 1
+
+	// The range of Hello.ChunkSize.
+	MinChunkSize = 1 << 10
+	MaxChunkSize = 1 << 20
+
+	maxBody = 4096
+)
+
+// A Step is the type of a handshake message.
+type Step uint8
+
+// The steps. Refuse and UseTCP carry a reason as text.
+const (
+	StepHello  Step = 1
+	StepReady  Step = 2
+	StepRefuse Step = 3
+	StepUseTCP Step = 4
+)
+
+// A Message is one message of the native handshake.
+type Message struct {
+	Step Step
+	Body []byte
+}
+
+// Send writes m in one piece. A Body that is too long is cut.
+func (m Message) Send(w io.Writer) error {
+	body := m.Body[:min(len(m.Body), maxBody)]
+	p := binary.LittleEndian.AppendUint16([]byte{byte(m.Step)}, uint16(len(body)))
+	_, err := w.Write(append(p, body...))
+	return err
+}
+
+// ReadMessage reads one Message and nothing past it.
+func ReadMessage(r io.Reader) (Message, error) {
+	var head [3]byte
+	if _, err := io.ReadFull(r, head[:]); err != nil {
+		return Message{}, err
+	}
+	step, n := Step(head[0]), binary.LittleEndian.Uint16(head[1:])
+	if step < StepHello || step > StepUseTCP || n > maxBody {
+		return Message{}, fmt.Errorf("malformed handshake: a message of type %d and %d bytes", step, n)
+	}
+	m := Message{Step: step, Body: make([]byte, n)}
+	_, err := io.ReadFull(r, m.Body)
+	return m, err
+}
+
+// Text returns a peer's bytes as one line that is safe to print.
+func Text(p []byte) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return ' '
+		}
+		return r
+	}, string(p))
+}
+
+// A Hello proposes a queue pair, or answers with the agreed values.
+type Hello struct {
+	Version   int
+	Provider  string
+	Window    int
+	ChunkSize int
+	Endpoint  verbs.Endpoint
+}
+
+// helloLayout is a Hello as it lies on the wire. Later versions may append to it.
+type helloLayout struct {
+	Version   uint8
+	Window    uint8
+	MaxReads  uint8
+	_         uint8
+	ChunkSize uint32
+	MTU, LID  uint16
+	QPN, PSN  uint32
+	GID       [16]byte
+	Provider  [12]byte
+}
+
+// Message encodes h.
+func (h Hello) Message() Message {
+	e := h.Endpoint
+	l := helloLayout{
+		Version: uint8(h.Version), Window: uint8(h.Window), MaxReads: uint8(min(e.MaxReads, 255)),
+		ChunkSize: uint32(h.ChunkSize), MTU: uint16(e.MTU), LID: e.LID, QPN: e.QPN, PSN: e.PSN, GID: e.GID,
+	}
+	copy(l.Provider[:], h.Provider)
+	body, _ := binary.Append(nil, binary.LittleEndian, &l) // fails only for a type of no fixed size
+	return Message{Step: StepHello, Body: body}
+}
+
+// ParseHello decodes the body of a StepHello, and checks every range.
+func ParseHello(body []byte) (Hello, error) {
+	var l helloLayout
+	if _, err := binary.Decode(body, binary.LittleEndian, &l); err != nil {
+		return Hello{}, fmt.Errorf("malformed hello of %d bytes", len(body))
+	}
+	switch {
+	case l.Version == 0 || l.Window == 0 || l.MaxReads == 0:
+		return Hello{}, errors.New("malformed hello: its version, window or read depth is 0")
+	case l.ChunkSize < MinChunkSize || l.ChunkSize > MaxChunkSize:
+		return Hello{}, fmt.Errorf("malformed hello: a chunk size of %d", l.ChunkSize)
+	case l.MTU < 256 || l.MTU > 4096 || bits.OnesCount16(l.MTU) != 1:
+		return Hello{}, fmt.Errorf("malformed hello: an MTU of %d", l.MTU)
+	}
+	h := Hello{
+		Version: int(l.Version), Window: int(l.Window), ChunkSize: int(l.ChunkSize),
+		Provider: strings.TrimSpace(Text(l.Provider[:])),
+		Endpoint: verbs.Endpoint{LID: l.LID, QPN: l.QPN, PSN: l.PSN, GID: l.GID, MTU: int(l.MTU), MaxReads: int(l.MaxReads)},
+	}
+	return h, checkEndpoint(h.Endpoint)
+}
+
+func checkEndpoint(e verbs.Endpoint) error {
+	if e.QPN == 0 || e.QPN >= 1<<24 || e.PSN >= 1<<24 {
+		return fmt.Errorf("malformed handshake: queue pair %#x with sequence number %#x", e.QPN, e.PSN)
+	}
+	return nil
+}

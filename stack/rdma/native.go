@@ -1,0 +1,190 @@
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
+)
+
+// maxProposals bounds the providers that a dialer may propose on one connection.
+const maxProposals = 4
+
+// A mismatch is a provider that cannot be used at one end. The handshake goes on.
+type mismatch struct {
+	provider, end string
+	cause         error
+}
+
+func (m *mismatch) Error() string { return fmt.Sprintf("%s at the %s: %v", m.provider, m.end, m.cause) }
+func (m *mismatch) Unwrap() error { return m.cause }
+
+func (h *handshake) ownMismatch(provider string, cause error) error {
+	if h.dialer {
+		return &mismatch{provider, "dialer", cause}
+	}
+	return &mismatch{provider, "listener", cause}
+}
+
+// refuse tells the peer why this end cannot go on with a provider.
+func (h *handshake) refuse(provider string, cause error) error {
+	if err := (wire.Message{Step: wire.StepRefuse, Body: []byte(cause.Error())}).Send(h.control); err != nil {
+		return err
+	}
+	return h.ownMismatch(provider, cause)
+}
+
+// expect reads the given step, or the peer's refusal.
+func (h *handshake) expect(step wire.Step, provider string) ([]byte, error) {
+	m, err := wire.ReadMessage(h.control)
+	switch {
+	case errors.Is(err, io.EOF):
+		return nil, errors.New("the peer hung up during the handshake")
+	case err != nil:
+		return nil, err
+	case m.Step == step:
+		return m.Body, nil
+	case m.Step != wire.StepRefuse:
+		return nil, fmt.Errorf("malformed handshake: a message of type %d where %d was due", m.Step, step)
+	case h.dialer:
+		return nil, &mismatch{provider, "listener", errors.New(wire.Text(m.Body))}
+	default:
+		return nil, &mismatch{provider, "dialer", errors.New(wire.Text(m.Body))}
+	}
+}
+
+// passOver notes err and reports true, if it concerns only one provider.
+func (h *handshake) passOver(err error) bool {
+	_, ok := errors.AsType[*mismatch](err)
+	if ok {
+		h.passed = append(h.passed, err)
+	}
+	return ok
+}
+
+// dialNative follows the greetings. It proposes each provider in turn, and then TCP.
+func (h *handshake) dialNative() (stack.Socket, error) {
+	for _, p := range h.stack.providers {
+		s, err := h.newSocket(p, h.stack.options.PeerCredits)
+		if err != nil {
+			h.passOver(h.ownMismatch(p.name, err))
+			continue
+		}
+		if err = h.propose(s, p.name); err == nil {
+			return s, nil
+		}
+		s.abandon()
+		if !h.passOver(err) {
+			return nil, err
+		}
+	}
+	reasons := []byte(h.passed.Error())
+	if !h.stack.options.Fallback {
+		_ = wire.Message{Step: wire.StepRefuse, Body: reasons}.Send(h.control) // only for the listener's log
+		return nil, fmt.Errorf("%w; to use TCP instead, set ms_async_rdma_fallback=true at both ends", h.passed)
+	}
+	if err := (wire.Message{Step: wire.StepUseTCP, Body: reasons}).Send(h.control); err != nil {
+		return nil, err
+	}
+	if _, err := h.expect(wire.StepReady, "tcp"); err != nil {
+		return nil, append(h.passed, err)
+	}
+	return fallBack(h.control, nil, h.passed.Error()), nil
+}
+
+func (h *handshake) propose(s *socket, provider string) error {
+	if err := s.hello().Message().Send(h.control); err != nil {
+		return err
+	}
+	body, err := h.expect(wire.StepHello, provider)
+	if err != nil {
+		return err
+	}
+	answer, err := wire.ParseHello(body)
+	if err != nil {
+		return err
+	}
+	if answer.Version != wire.Version || answer.Provider != provider {
+		return fmt.Errorf("malformed handshake: version %d on %s in answer to version %d on %s",
+			answer.Version, answer.Provider, wire.Version, provider)
+	}
+	if err = s.connect(answer, true); err == nil {
+		err = s.qp.Established(h.ctx)
+	}
+	if err != nil {
+		return h.refuse(provider, err)
+	}
+	if err := (wire.Message{Step: wire.StepReady}).Send(h.control); err != nil {
+		return err
+	}
+	_, err = h.expect(wire.StepReady, provider)
+	return err
+}
+
+// acceptNative follows the dialer's greeting.
+func (h *handshake) acceptNative() (stack.Socket, error) {
+	if _, err := io.WriteString(h.control, wire.ListenerGreeting); err != nil {
+		return nil, err
+	}
+	for range maxProposals {
+		m, err := wire.ReadMessage(h.control)
+		if err != nil {
+			return nil, append(slices.Clip(h.passed), fmt.Errorf("await the dialer's proposal: %w", err))
+		}
+		switch m.Step {
+		case wire.StepHello:
+			s, err := h.answer(m.Body)
+			if err == nil {
+				return s, nil
+			}
+			if !h.passOver(err) {
+				return nil, err
+			}
+		case wire.StepUseTCP:
+			if !h.stack.options.Fallback {
+				return nil, failures{errors.New(wire.Text(m.Body)), h.refuse("tcp", errors.New("ms_async_rdma_fallback is false"))}
+			}
+			return fallBack(h.control, nil, wire.Text(m.Body)), wire.Message{Step: wire.StepReady}.Send(h.control)
+		case wire.StepRefuse:
+			return nil, fmt.Errorf("the dialer gave up: %s", wire.Text(m.Body))
+		default:
+			return nil, fmt.Errorf("malformed handshake: a message of type %d where a proposal was due", m.Step)
+		}
+	}
+	return nil, h.passed
+}
+
+func (h *handshake) answer(body []byte) (*socket, error) {
+	proposal, err := wire.ParseHello(body)
+	if err != nil {
+		return nil, err
+	}
+	s, err := h.newSocket(h.stack.provider(proposal.Provider), min(proposal.Window, h.stack.options.PeerCredits))
+	if err != nil {
+		return nil, h.refuse(proposal.Provider, err)
+	}
+	if err := h.confirm(s, proposal); err != nil {
+		s.abandon()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (h *handshake) confirm(s *socket, proposal wire.Hello) error {
+	if err := s.connect(proposal, false); err != nil {
+		return h.refuse(proposal.Provider, err)
+	}
+	if err := s.hello().Message().Send(h.control); err != nil {
+		return err
+	}
+	if _, err := h.expect(wire.StepReady, proposal.Provider); err != nil {
+		return err
+	}
+	if err := s.qp.Established(h.ctx); err != nil {
+		return h.refuse(proposal.Provider, err)
+	}
+	return wire.Message{Step: wire.StepReady}.Send(h.control)
+}

@@ -1,0 +1,3 @@
+package rdma
+
+func serveIfChild() {}
