@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -34,6 +35,10 @@ type Options struct {
 	// Backlog is how many connections may wait for Accept.
 	// Zero means the most that the system allows.
 	Backlog int
+
+	// LocalAddr is the address that Dial connects from.
+	// The zero Addr lets the kernel choose.
+	LocalAddr netip.Addr
 }
 
 // A Stack makes TCP sockets. It runs no goroutine.
@@ -74,6 +79,9 @@ func (s *Stack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
 	defer context.AfterFunc(s.life, cancel)()
 
 	dialer := net.Dialer{Control: s.prepare}
+	if s.options.LocalAddr.IsValid() {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(s.options.LocalAddr, 0))
+	}
 	conn, err := dialer.DialContext(ctx, "tcp", addr)
 	if err != nil {
 		if s.life.Err() != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -31,6 +32,13 @@ func TestOptionsReachBothEnds(t *testing.T) {
 				t.Errorf("%s: got %d, %v, want %d", name, got, err, tt.want)
 			}
 		}
+	}
+}
+
+func TestDialsFromLocalAddr(t *testing.T) {
+	_, far := pair(t, posix.Options{LocalAddr: netip.MustParseAddr("127.0.0.2")})
+	if got := far.RemoteAddr().(*net.TCPAddr).IP.String(); got != "127.0.0.2" {
+		t.Errorf("dialled from %s, want 127.0.0.2", got)
 	}
 }
 
