@@ -40,7 +40,6 @@ type flow struct {
 
 	// Only the flow's goroutine uses these.
 	first    [1]byte
-	pieces   stack.Buffers
 	deadline time.Time // for reading from
 }
 
@@ -191,13 +190,16 @@ func (f *flow) move(held bool) (readErr, writeErr error) {
 		f.deadline = now.Add(fillTime)
 		readErr = f.from.SetReadDeadline(f.deadline)
 	}
-	f.pieces = append(f.pieces[:0], stack.Borrow(f.first[:]))
+	// The first byte goes in front of the rest, not in a piece of its own: that
+	// would shift both copies out of alignment, which can halve their speed.
+	buffer := f.server.memory.Alloc(size)
+	defer buffer.Release()
+	p, n := buffer.Bytes(), 0
+	p[0] = f.first[0]
 	if readErr == nil {
-		f.pieces, readErr = f.from.ReadBuffers(f.pieces, size-len(f.first))
+		n, readErr = f.from.Read(p[1:])
 	}
-	n, writeErr := f.to.WriteBuffers(f.pieces)
+	n, writeErr = f.to.Write(p[:1+n])
 	f.relayed.Add(uint64(n))
-	f.pieces.Release()
-	clear(f.pieces)
 	return readErr, writeErr
 }

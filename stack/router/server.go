@@ -27,6 +27,7 @@ type Server struct {
 	options      Options
 	listener     stack.Listener
 	pool         *credits
+	memory       stack.Pool // what the pool's credits stand for
 	epoch        time.Time
 	counters     counters
 	registration *perfcounters.Registration
