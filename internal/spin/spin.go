@@ -65,14 +65,9 @@ func (s *Spinner) Spin(source uint64, poll func() bool) bool {
 		s.turnEnds = 0
 		return false
 	}
-	now, yielded := start, start
-	for {
+	for yielded := start; ; {
 		found := poll()
-		if found && now == start {
-			s.account.gain()
-			return true
-		}
-		now = time.Since(s.epoch)
+		now := time.Since(s.epoch)
 		if now-start > s.limit {
 			// Also if found: then another thread had the core meanwhile, and
 			// a sleeper would have been woken sooner.
