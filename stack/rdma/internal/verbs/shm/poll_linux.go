@@ -28,8 +28,9 @@ const (
 	armedCheckPeriod = 10 * time.Microsecond
 	quietCheckPeriod = time.Millisecond
 
-	// The clock is read after this many Polls. One that yields completions
-	// counts for more, since its caller then takes time over them.
+	// The clock is read after this many Polls, and at each while they come
+	// slowly. One that yields completions counts for more, since its caller
+	// then takes time over them.
 	clockPolls     = 32
 	busyPollWeight = 8
 )
@@ -50,7 +51,8 @@ type poller struct {
 	ended   []ended
 	sockets map[int32]*queuePair // those in epoll
 	polls   int
-	checked time.Duration // after opened
+	tidied  time.Duration // after opened
+	checked time.Duration
 	closed  bool
 	ready   [64]unix.EpollEvent
 }
@@ -116,7 +118,11 @@ func (d *device) takeEndedLocked(dst []verbs.Completion) int {
 
 // tidyLocked arms idle queue pairs, and answers doorbells if it is time.
 func (d *device) tidyLocked() {
-	d.polls = 0
+	now := time.Since(d.opened)
+	if now-d.tidied < armedCheckPeriod {
+		d.polls = 0
+	}
+	d.tidied = now
 	if len(d.watched) > alwaysWatch {
 		d.watched = slices.DeleteFunc(d.watched, func(q *queuePair) bool {
 			return q.idle >= idleLooks && q.armLocked()
@@ -126,7 +132,7 @@ func (d *device) tidyLocked() {
 	if len(d.sockets) > len(d.watched) {
 		period = armedCheckPeriod
 	}
-	if now := time.Since(d.opened); now-d.checked >= period {
+	if now-d.checked >= period {
 		d.checked = now
 		d.checkSocketsLocked()
 	}
