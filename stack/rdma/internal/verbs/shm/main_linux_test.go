@@ -1,6 +1,9 @@
 package shm
 
 import (
+	"os"
+	"runtime"
+	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -8,10 +11,62 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/verbstest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if mode := os.Getenv(childVariable); mode != "" {
+		os.Exit(childMain(mode))
+	}
+	goleak.VerifyTestMain(m)
+}
 
-func TestContract(t *testing.T) {
-	verbstest.Run(t, func(t *testing.T) (a, b verbstest.Port) {
-		return verbstest.Port{Provider: provider{}}, verbstest.Port{Provider: provider{}}
+func ports(t *testing.T) (a, b verbstest.Port) {
+	checkNothingLeaks(t)
+	p, err := New()
+	check(t, err)
+	return verbstest.Port{Provider: p}, verbstest.Port{Provider: p}
+}
+
+func TestContract(t *testing.T) { verbstest.Run(t, ports) }
+
+func TestContractOnOneThread(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	verbstest.Run(t, ports)
+}
+
+func check(t testing.TB, err error) {
+	if err != nil {
+		t.Helper()
+		t.Fatal(err)
+	}
+}
+
+// open returns a device whose count of mappings must be back at 0 when the test ends.
+func open(t testing.TB) *verbstest.Device {
+	d := verbstest.Open(t, verbstest.Port{Provider: provider{}})
+	t.Cleanup(func() {
+		if used := deviceOf(d).mappings.used.Load(); used != 0 {
+			t.Errorf("%d mappings are still counted", used)
+		}
+	})
+	return d
+}
+
+func deviceOf(d *verbstest.Device) *device { return d.Device.(*device) }
+
+func pairOf(e *verbstest.End) *queuePair { return e.QueuePair.(*queuePair) }
+
+// checkNothingLeaks compares descriptors and shared mappings now and after the test's other clean-ups.
+func checkNothingLeaks(t *testing.T) {
+	count := func() (descriptors, mappings int) {
+		fds, err := os.ReadDir("/proc/self/fd")
+		check(t, err)
+		maps, err := os.ReadFile("/proc/self/maps")
+		check(t, err)
+		return len(fds), strings.Count(string(maps), "memfd:")
+	}
+	descriptors, mappings := count()
+	t.Cleanup(func() {
+		if d, m := count(); d != descriptors || m != mappings {
+			t.Errorf("%d descriptors and %d shared mappings are open, want %d and %d", d, m, descriptors, mappings)
+		}
 	})
 }
