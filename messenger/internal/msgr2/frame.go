@@ -36,8 +36,8 @@ const (
 	TagKeepaliveAck
 	TagAck
 
-	// TagGoodbye ends a session for good; its payload is that of an ack.
-	// It is sent only to a peer whose banner has our extension bit.
+	// TagGoodbye ends a session for good; its payload is that of an ack, then
+	// a byte that says why. Only a peer whose banner has our extension bit gets it.
 	TagGoodbye Tag = 0xc0
 )
 

@@ -10,6 +10,9 @@ const (
 	// piece may have to be copied later anyway, so its bar is higher.
 	referenceCountedFrom  = 1<<10 + 1
 	referenceBorrowedFrom = 16 << 10
+
+	// Longer pieces are cut, so that a writer sees progress in a huge message.
+	longestPiece = 1 << 20
 )
 
 // An Output is frames on their way to a socket. Small parts are packed into
@@ -34,6 +37,17 @@ func (o *Output) Len() int { return o.size }
 func (o *Output) Unwritten() stack.Buffers {
 	o.endRun()
 	return o.pieces[o.written:]
+}
+
+// Next returns the first pieces of Unwritten that reach size bytes, or all of them.
+func (o *Output) Next(size int) stack.Buffers {
+	pieces := o.Unwritten()
+	for i := range pieces {
+		if size -= pieces[i].Len(); size <= 0 {
+			return pieces[:i+1]
+		}
+	}
+	return pieces
 }
 
 // Advance drops n bytes from the front of Unwritten.
@@ -90,7 +104,7 @@ func (o *Output) grow(n int) []byte {
 
 func (o *Output) endRun() {
 	if o.used > o.start {
-		o.pieces = append(o.pieces, o.arena.Slice(o.start, o.used))
+		o.addPiece(o.arena.Slice(o.start, o.used))
 		o.start = o.used
 	}
 }
@@ -109,6 +123,14 @@ func (o *Output) append(b stack.Buffer) {
 		return
 	}
 	o.endRun()
-	o.pieces = append(o.pieces, b)
+	o.addPiece(b)
 	o.size += n
+}
+
+func (o *Output) addPiece(b stack.Buffer) {
+	for b.Len() > longestPiece {
+		o.pieces = append(o.pieces, b.Slice(0, longestPiece))
+		b = b.Slice(longestPiece, b.Len())
+	}
+	o.pieces = append(o.pieces, b)
 }

@@ -1,0 +1,128 @@
+package messenger
+
+import (
+	"time"
+
+	"github.com/asyncmsgr/msgr/perfcounters"
+)
+
+// counters are grouped by the path that writes them, so that senders and
+// readers on different cores share no cache line.
+type counters struct {
+	_ perfcounters.Pad
+
+	sentMessages, sentBytes, sentEncrypted perfcounters.Counter
+	sendWaits                              perfcounters.Counter
+	sendTime                               perfcounters.Time
+	sendQueue                              perfcounters.Histogram
+
+	_ perfcounters.Pad
+
+	recvMessages, recvBytes, recvEncrypted perfcounters.Counter
+	recvWaits, handoffs                    perfcounters.Counter
+	inboxMessages                          perfcounters.Gauge
+	inboxPeak                              perfcounters.HighWater
+	recvTime, handlerTime                  perfcounters.Time
+	handleAck                              perfcounters.Average
+	ackWait, inboxWait, handler            perfcounters.Histogram
+
+	_ perfcounters.Pad
+
+	createdConns                           perfcounters.Counter
+	activeConns, handshakes                perfcounters.Gauge
+	handshakesPeak                         perfcounters.HighWater
+	failedHandshakes, handshakeTimeouts    perfcounters.Counter
+	foreignPeers, authFailures             perfcounters.Counter
+	faults, reconnects, replayed           perfcounters.Counter
+	duplicates, dropped                    perfcounters.Counter
+	checksumErrors, protocolErrors         perfcounters.Counter
+	resets, expired, stalled, silentSocket perfcounters.Counter
+
+	_ perfcounters.Pad
+}
+
+func (c *counters) countSent(b *batch, secure bool) {
+	if b.messages == 0 {
+		return
+	}
+	c.sentMessages.Add(uint64(b.messages))
+	c.sentBytes.Add(uint64(b.messageBytes))
+	if secure {
+		c.sentEncrypted.Add(uint64(b.messageBytes))
+	}
+}
+
+func (c *counters) countReceived(wireSize int, secure bool) {
+	c.recvMessages.Inc()
+	c.recvBytes.Add(uint64(wireSize))
+	if secure {
+		c.recvEncrypted.Add(uint64(wireSize))
+	}
+}
+
+// timeHandler records a sampled call. queued is 0 if the message never waited.
+func (c *counters) timeHandler(timed sample, queued, end time.Duration) {
+	c.handler.Observe(end - timed.start)
+	c.handlerTime.Add(timed.estimate(end - timed.start))
+	if queued == 0 {
+		queued = timed.start
+	}
+	c.inboxWait.Observe(timed.start - queued)
+}
+
+func (c *counters) section(send, recv *budget) perfcounters.Section {
+	type desc = perfcounters.Desc
+	useful := func(name string, value perfcounters.Value, description string) desc {
+		return desc{Name: name, Value: value, Description: description, Priority: perfcounters.Useful}
+	}
+	inBytes := func(d desc) desc { d.Unit = perfcounters.Bytes; return d }
+	shown := func(nick string, d desc) desc { d.Nick, d.Priority = nick, perfcounters.Interesting; return d }
+	total := func() time.Duration { return c.sendTime.Load() + c.recvTime.Load() + c.handlerTime.Load() }
+
+	return perfcounters.Section{Name: "AsyncMessenger::Worker", Numbering: perfcounters.Numbered, Counters: []desc{
+		shown("recv", useful("msgr_recv_messages", &c.recvMessages, "Messages received, without duplicates")),
+		shown("send", useful("msgr_send_messages", &c.sentMessages, "Messages that a socket took, replays included")),
+		shown("rx_b", inBytes(useful("msgr_recv_bytes", &c.recvBytes, "Bytes of the message frames received"))),
+		shown("tx_b", inBytes(useful("msgr_send_bytes", &c.sentBytes, "Bytes of the message frames sent"))),
+		useful("msgr_created_connections", &c.createdConns, "Connections dialled or accepted"),
+		shown("conn", useful("msgr_active_connections", &c.activeConns, "Connections that have not ended")),
+		useful("msgr_running_total_time", perfcounters.TimeFunc(total), "Sum of the three other running times"),
+		useful("msgr_running_send_time", &c.sendTime, "Time spent in socket writes that did not wait, estimated from samples"),
+		useful("msgr_running_recv_time", &c.recvTime, "Time spent decoding and checking frames, estimated from samples"),
+		useful("msgr_running_fast_dispatch_time", &c.handlerTime, "Time spent in the handler, estimated from samples"),
+		useful("msgr_send_messages_queue_lat", &c.sendQueue, "Time from queueing a message until the socket took it, sampled"),
+		useful("msgr_handle_ack_lat", &c.handleAck, "Time to free the messages that an ack covers, sampled"),
+		inBytes(useful("msgr_recv_encrypted_bytes", &c.recvEncrypted, "Bytes of the message frames received in secure mode")),
+		inBytes(useful("msgr_send_encrypted_bytes", &c.sentEncrypted, "Bytes of the message frames sent in secure mode")),
+		useful("msgr_connection_ready_timeouts", &c.handshakeTimeouts, "Handshakes that ran out of time, or were evicted by newer ones"),
+		useful("msgr_connection_idle_timeouts", &c.silentSocket, "Sockets dropped because the peer went silent or stopped in a message"),
+
+		useful("msgr_ack_wait_lat", &c.ackWait, "Time from queueing a lossless message until its ack, sampled"),
+		useful("msgr_inbox_lat", &c.inboxWait, "Time that a message waited for the handler, sampled"),
+		useful("msgr_handler_lat", &c.handler, "Time that the handler took for a message, sampled"),
+		useful("msgr_handler_handoffs", &c.handoffs, "Times that a new goroutine went on reading because the handler blocked or ran long"),
+		shown("inbx", useful("msgr_inbox_messages", &c.inboxMessages, "Messages waiting for the handler")),
+		useful("msgr_inbox_messages_max", c.inboxPeak.Of(&c.inboxMessages), "Most messages that waited for the handler at once"),
+		useful("msgr_send_waits", &c.sendWaits, "Sends that had to wait for room"),
+		useful("msgr_recv_waits", &c.recvWaits, "Times that reading paused for want of room"),
+		inBytes(useful("msgr_send_budget_bytes", &send.used, "Share of the total send budget in use")),
+		inBytes(useful("msgr_send_budget_max_bytes", send.peak.Of(&send.used), "Largest share of the total send budget in use")),
+		inBytes(useful("msgr_recv_budget_bytes", &recv.used, "Share of the total receive budget in use")),
+		inBytes(useful("msgr_recv_budget_max_bytes", recv.peak.Of(&recv.used), "Largest share of the total receive budget in use")),
+		useful("msgr_pending_handshakes", &c.handshakes, "Accepted sockets still in their handshake"),
+		useful("msgr_pending_handshakes_max", c.handshakesPeak.Of(&c.handshakes), "Most accepted sockets in their handshake at once"),
+		useful("msgr_failed_handshakes", &c.failedHandshakes, "Handshakes that failed, in either role; a connect and close with no bytes is none"),
+		useful("msgr_foreign_handshakes", &c.foreignPeers, "Failed handshakes in which the peer spoke another protocol"),
+		useful("msgr_auth_failures", &c.authFailures, "Failed handshakes that were refused over a key, a signature, a mode or an identity"),
+		shown("flt", useful("msgr_faults", &c.faults, "Sockets of open connections that failed")),
+		useful("msgr_reconnects", &c.reconnects, "Times that a lossless connection got a new socket"),
+		useful("msgr_replayed_messages", &c.replayed, "Unacknowledged messages queued on a new socket"),
+		useful("msgr_duplicate_messages", &c.duplicates, "Messages dropped because they had arrived before"),
+		useful("msgr_dropped_messages", &c.dropped, "Messages received for nobody: late replies, no handler, or an inbox at Close"),
+		useful("msgr_checksum_errors", &c.checksumErrors, "Frames of open connections that failed their checksum or authentication"),
+		useful("msgr_protocol_errors", &c.protocolErrors, "Connections ended over a malformed or oversized frame"),
+		useful("msgr_session_resets", &c.resets, "Connections ended because the peer lost the session"),
+		useful("msgr_session_expiries", &c.expired, "Connections ended because no socket came in time"),
+		useful("msgr_stalled_connections", &c.stalled, "Connections ended because both directions stayed blocked"),
+	}}
+}

@@ -1,0 +1,115 @@
+package messenger
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+// Faults are failures injected on purpose, to test what is built on a
+// Messenger. The zero value injects none.
+type Faults struct {
+	// SocketFailures breaks the socket at one read or write in this many.
+	SocketFailures int
+
+	// Corruption flips a bit at one read in this many, after the handshake.
+	Corruption int
+
+	// DelayProbability is the share of reads held up, for a random time up to DelayMax.
+	DelayProbability float64
+	DelayMax         time.Duration
+}
+
+// SetFaults replaces Options.Faults, on open Conns too.
+func (m *Messenger) SetFaults(f Faults) error {
+	if err := m.setFaults(f); err != nil {
+		return fmt.Errorf("messenger: %w", err)
+	}
+	return nil
+}
+
+func (m *Messenger) setFaults(f Faults) error {
+	switch {
+	case f.SocketFailures < 0 || f.Corruption < 0 || f.DelayMax < 0 || !(f.DelayProbability >= 0 && f.DelayProbability <= 1):
+		return fmt.Errorf("faults %+v: none may be negative, and DelayProbability is at most 1", f)
+	case f.SocketFailures == 0 && f.Corruption == 0 && f.DelayProbability == 0:
+		m.faults.Store(nil)
+	default:
+		m.faults.Store(&f)
+	}
+	return nil
+}
+
+var errInjected = errors.New("injected socket failure")
+
+// A faultySocket injects its messenger's Faults.
+type faultySocket struct {
+	stack.Socket
+	m *Messenger
+}
+
+func oneIn(n int) bool { return n > 0 && rand.IntN(n) == 0 }
+
+func (s *faultySocket) breaks() bool {
+	f := s.m.faults.Load()
+	if f == nil || !oneIn(f.SocketFailures) {
+		return false
+	}
+	s.Close()
+	return true
+}
+
+func (s *faultySocket) Read(p []byte) (int, error) {
+	if s.breaks() {
+		return 0, errInjected
+	}
+	return s.Socket.Read(p)
+}
+
+func (s *faultySocket) Write(p []byte) (int, error) {
+	if s.breaks() {
+		return 0, errInjected
+	}
+	return s.Socket.Write(p)
+}
+
+func (s *faultySocket) WriteBuffers(src stack.Buffers) (int64, error) {
+	if s.breaks() {
+		return 0, errInjected
+	}
+	return s.Socket.WriteBuffers(src)
+}
+
+func (s *faultySocket) TryWriteBuffers(src stack.Buffers) (int64, error) {
+	if s.breaks() {
+		return 0, errInjected
+	}
+	return s.Socket.TryWriteBuffers(src)
+}
+
+func (s *faultySocket) ReadBuffers(dst stack.Buffers, limit int) (stack.Buffers, error) {
+	if s.breaks() {
+		return dst, errInjected
+	}
+	dst, err := s.Socket.ReadBuffers(dst, limit)
+	if f := s.m.faults.Load(); f != nil && err == nil {
+		s.disturb(f, &dst[len(dst)-1])
+	}
+	return dst, err
+}
+
+func (s *faultySocket) disturb(f *Faults, piece *stack.Buffer) {
+	if f.DelayMax > 0 && rand.Float64() < f.DelayProbability {
+		_ = sleep(s.m.ctx, rand.N(f.DelayMax), nil) // Close only cuts it short
+	}
+	if piece.Len() > 0 && oneIn(f.Corruption) {
+		// A stack's memory is not ours to write.
+		damaged := s.m.pools.memory.Retain(stack.Borrow(piece.Bytes()))
+		damaged.Bytes()[rand.IntN(damaged.Len())] ^= 1 << rand.IntN(8)
+		piece.Release()
+		*piece = damaged
+	}
+}

@@ -1,0 +1,163 @@
+package messenger
+
+import "time"
+
+// An inbox holds what arrives while the Handler is busy. The reader pauses
+// when its bytes reach Policy.RecvBytes.
+type inbox struct {
+	first, last *arrival
+	messages    int
+	bytes       int // with the large messages being read or handled
+
+	busy   bool  // a goroutine has the handling role
+	inline *link // the link whose reader that is, until it passes the reading on
+
+	handled   uint64
+	since     time.Duration // when the present call began; 0 if inline
+	onMessage bool          // not on an event
+	current   uint16        // the type of its message
+}
+
+// handleAndUnlock runs the Handler on the reader's goroutine, since a hop to
+// another would double the round trip. If it blocks or runs long, a new
+// goroutine goes on reading, and this one stays to empty the inbox.
+func (l *link) handleAndUnlock(a *arrival, more bool) (stillReader bool) {
+	c := l.c
+	c.inbox.busy, c.inbox.inline, l.moreToRead = true, l, more
+	c.watchLocked(!l.inBatch)
+	l.inBatch = true
+	c.handleLocked(a)
+
+	if stillReader = c.inbox.inline != nil; stillReader {
+		c.inbox.busy, c.inbox.inline = false, nil
+	} else {
+		c.drainLocked()
+	}
+	c.mu.Unlock()
+	return stillReader
+}
+
+func (c *Conn) passReading() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.passReadingLocked()
+}
+
+// passReadingLocked starts a new reader if the present one is in the Handler.
+// The role's count in Messenger.tasks goes with it.
+func (c *Conn) passReadingLocked() {
+	l := c.inbox.inline
+	if l == nil {
+		return
+	}
+	c.inbox.inline, c.inbox.since, l.inBatch = nil, c.m.now(), false
+	c.m.counters.handoffs.Inc()
+	go l.read()
+}
+
+// handleLocked unlocks while it gives a to the application, and releases a.
+func (c *Conn) handleLocked(a *arrival) {
+	m, cost := c.m, a.cost
+	if a.event != 0 {
+		c.mu.Unlock()
+		m.options.OnEvent(c.handlerCtx, c, a.event)
+	} else {
+		c.inbox.onMessage, c.inbox.current = true, a.Type
+		timed := c.handlerSampler.next(m)
+		c.mu.Unlock()
+		m.options.Handler(c.handlerCtx, c, &a.Message)
+		if timed.picked() {
+			m.counters.timeHandler(timed, a.queued, m.now())
+		}
+	}
+	a.release()
+	c.mu.Lock()
+	c.inbox.handled++
+	c.inbox.since, c.inbox.onMessage, c.inbox.current = 0, false, 0
+	c.freeRecvLocked(cost)
+}
+
+func (c *Conn) drainLocked() {
+	for c.inbox.first != nil {
+		c.inbox.since = c.m.now()
+		c.handleLocked(c.popLocked())
+	}
+	c.inbox.busy = false
+	c.settleLocked()
+}
+
+func (c *Conn) pushLocked(a *arrival) {
+	box := &c.inbox
+	a.queued = c.m.now()
+	if box.last == nil {
+		box.first = a
+	} else {
+		box.last.next = a
+	}
+	box.last = a
+	if a.event == 0 {
+		box.messages++
+		c.m.counters.inboxPeak.Observe(c.m.counters.inboxMessages.Add(1))
+	}
+}
+
+func (c *Conn) popLocked() *arrival {
+	box := &c.inbox
+	a := box.first
+	if box.first, a.next = a.next, nil; box.first == nil {
+		box.last = nil
+	}
+	if a.event == 0 {
+		box.messages--
+		c.m.counters.inboxMessages.Add(-1)
+	}
+	return a
+}
+
+func (c *Conn) freeRecvLocked(cost int) {
+	if cost == 0 {
+		return
+	}
+	c.inbox.bytes -= cost
+	c.recvAccount.trim(&c.m.recvBudget, c.inbox.bytes)
+	// Waking the reader for each message would cost more than the message.
+	if limit := c.policy.RecvBytes; c.inbox.bytes <= limit-limit/8 {
+		c.resumeReadingLocked()
+	}
+}
+
+// postEventLocked must not be called while a reader is in the Handler.
+func (c *Conn) postEventLocked(e Event) {
+	if c.m.options.OnEvent == nil || c.inbox.last != nil && c.inbox.last.event == e {
+		return
+	}
+	a := c.m.pools.newArrival()
+	a.event = e
+	c.pushLocked(a)
+	if !c.inbox.busy {
+		c.inbox.busy = true
+		go func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.drainLocked()
+		}()
+	}
+}
+
+// dropInboxLocked forgets the waiting messages, and keeps the events.
+func (c *Conn) dropInboxLocked() {
+	var events []*arrival
+	for c.inbox.first != nil {
+		a := c.popLocked()
+		if a.event != 0 {
+			events = append(events, a)
+			continue
+		}
+		c.m.counters.dropped.Inc()
+		c.freeRecvLocked(a.cost)
+		a.release()
+	}
+	for _, a := range events {
+		c.pushLocked(a)
+	}
+}

@@ -1,0 +1,88 @@
+package messenger
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/asyncmsgr/msgr/perfcounters"
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+// Options configures a Messenger. The zero value is a lossy client over TCP,
+// and a zero field takes the default in its comment.
+type Options struct {
+	// Name is the Ceph entity to be, as TYPE.ID with a type of mon, mds, osd,
+	// mgr or client: "client.admin". With a keyring, it picks the key to dial with.
+	Name string
+
+	// Stack carries the bytes: TCP. The caller closes it, after the Messenger.
+	Stack stack.Stack
+
+	// Advertise is the IP:PORT that other [LosslessPeer]s dial to reach us,
+	// if that is not the first address listened on.
+	Advertise string
+
+	// Handler gets every message but the replies to Call. Without one they are dropped.
+	Handler Handler
+
+	// OnEvent is told what becomes of each Conn. It runs as the Handler does,
+	// in order with that Conn's messages.
+	OnEvent func(ctx context.Context, c *Conn, e Event)
+
+	// Policy gives the rules for a Conn, before it is dialled or accepted: the zero Policy.
+	Policy func(Peer) Policy
+
+	Security Security
+
+	// Counters is where the Messenger publishes its counters, until Close.
+	Counters *perfcounters.Registry
+
+	// Logger gets what no caller can be told: slog.Default().
+	Logger *slog.Logger
+
+	// HandshakeTimeout bounds a Dial, and each accepted socket's handshake: 10 s.
+	HandshakeTimeout time.Duration
+
+	// MaxHandshakes is how many accepted sockets may be in their handshake: 1024.
+	// One more evicts the oldest, so silent sockets keep no real peer out.
+	MaxHandshakes int
+
+	// MaxConns is the number of Conns at which new peers are refused: 65536.
+	MaxConns int
+
+	// TotalSendBytes and TotalRecvBytes bound Policy.SendBytes and
+	// Policy.RecvBytes over all Conns: 1 GiB each. Each Conn's first 128 KiB are
+	// not counted, and a quarter is kept for Conns that hold little.
+	TotalSendBytes, TotalRecvBytes int
+
+	// A lossless Conn redials at once, and then after pauses that double
+	// from InitialBackoff, 20 ms, to MaxBackoff, 5 s.
+	InitialBackoff, MaxBackoff time.Duration
+
+	Faults Faults
+}
+
+func (o *Options) applyDefaults() error {
+	o.Name = cmp.Or(o.Name, "client.admin")
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	return cmp.Or(
+		orDefault("Options.HandshakeTimeout", &o.HandshakeTimeout, 10*time.Second),
+		orDefault("Options.MaxHandshakes", &o.MaxHandshakes, 1024),
+		orDefault("Options.MaxConns", &o.MaxConns, 65536),
+		orDefault("Options.TotalSendBytes", &o.TotalSendBytes, 1<<30),
+		orDefault("Options.TotalRecvBytes", &o.TotalRecvBytes, 1<<30),
+		orDefault("Options.InitialBackoff", &o.InitialBackoff, 20*time.Millisecond),
+		orDefault("Options.MaxBackoff", &o.MaxBackoff, 5*time.Second),
+	)
+}
+
+func orDefault[T int | time.Duration](name string, value *T, fallback T) error {
+	if *value < 0 {
+		return fmt.Errorf("%s is %v; give a positive value, or 0 for the default of %v", name, *value, fallback)
+	}
+	*value = cmp.Or(*value, fallback)
+	return nil
+}
