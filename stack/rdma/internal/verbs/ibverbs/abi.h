@@ -194,7 +194,7 @@ struct abi_context { // prefix
 	int (*post_send)(struct abi_qp *, struct abi_send_wr *, struct abi_send_wr **); // ops.post_send
 	int (*post_recv)(struct abi_qp *, struct abi_recv_wr *, struct abi_recv_wr **); // ops.post_recv
 	void *pad4[5];
-	int pad5;
+	int cmd_fd;
 	int async_fd;
 };
 

@@ -5,7 +5,11 @@ package ibverbs
 // #include "calls.h"
 import "C"
 
-import "github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+import (
+	"sync"
+
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+)
 
 // An eventWatcher passes on a device's asynchronous events. While nobody takes
 // them, later ones wait in the kernel, where they hold up nothing.
@@ -14,7 +18,8 @@ type eventWatcher struct {
 	source   *eventFile
 	taken    *C.struct_event
 	stopping chan struct{}
-	done     chan struct{}
+	node     *nodeWatch // nil if it could not be set
+	tasks    sync.WaitGroup
 }
 
 func watchEvents(c *deviceContext) (*eventWatcher, error) {
@@ -22,19 +27,25 @@ func watchEvents(c *deviceContext) (*eventWatcher, error) {
 		out:      make(chan verbs.Event),
 		taken:    new(C.struct_event),
 		stopping: make(chan struct{}),
-		done:     make(chan struct{}),
 	}
 	var err error
 	w.source, err = newEventFile(int(c.context.async_fd), func() int { return int(C.take_async_event(c.lib, c.context, w.taken)) })
 	if err != nil {
 		return nil, err
 	}
-	go w.run()
+	w.tasks.Go(w.run)
+	// Cards report their removal as an event, so a user out of inotify instances does without.
+	if w.node, err = watchNode(int(c.context.cmd_fd)); err == nil {
+		w.tasks.Go(func() {
+			if w.node.awaitRemoval() {
+				w.send(verbs.Event{Kind: verbs.DeviceFatal, Text: "device removed"})
+			}
+		})
+	}
 	return w, nil
 }
 
 func (w *eventWatcher) run() {
-	defer close(w.done)
 	for {
 		if err := w.source.next(); err != nil {
 			w.send(verbs.Event{Kind: verbs.DeviceFatal, Text: "device removed: " + err.Error()})
@@ -64,7 +75,10 @@ func (w *eventWatcher) send(event verbs.Event) {
 func (w *eventWatcher) stop() {
 	close(w.stopping)
 	w.source.file.Close()
-	<-w.done
+	if w.node != nil {
+		w.node.changes.Close()
+	}
+	w.tasks.Wait()
 	close(w.out)
 }
 

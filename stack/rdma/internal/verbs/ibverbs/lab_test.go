@@ -137,19 +137,32 @@ func TestLabPostingAndPollingAllocateNothing(t *testing.T) {
 	}
 }
 
-func TestLabPortEvents(t *testing.T) {
-	a, _ := openLab(t)
-	for _, step := range []struct {
-		state string
-		want  verbs.EventKind
-	}{{"down", verbs.PortDown}, {"up", verbs.PortUp}} {
-		run(t, "ip", "link", "set", "eth1", step.state)
-		for got := (verbs.Event{}); got.Kind != step.want || got.Port != 1; {
-			select {
-			case got = <-a.Events():
-			case <-time.After(testenv.Patience):
-				t.Fatalf("no event for port 1 going %s; the last was %+v", step.state, got)
-			}
+func awaitEvent(t *testing.T, d verbs.Device, kind verbs.EventKind, port uint8) {
+	t.Helper()
+	for got := (verbs.Event{}); got.Kind != kind || got.Port != port; {
+		select {
+		case got = <-d.Events():
+		case <-time.After(testenv.Patience):
+			t.Fatalf("no event of kind %d for port %d; the last was %+v", kind, port, got)
 		}
 	}
+}
+
+func TestLabPortEvents(t *testing.T) {
+	_, b := openLab(t)
+	run(t, "ip", "link", "set", "eth1", "down")
+	awaitEvent(t, b, verbs.PortDown, 1)
+	run(t, "ip", "link", "set", "eth1", "up")
+	awaitEvent(t, b, verbs.PortUp, 1)
+}
+
+func TestLabRemovalIsAnEvent(t *testing.T) {
+	_, b := openLab(t)
+	removal := exec.Command("rdma", "link", "delete", "rxe1")
+	check(t, removal.Start())
+	awaitEvent(t, b, verbs.DeviceFatal, 0)
+	check(t, b.Close())
+	check(t, removal.Wait())
+	run(t, "rdma", "link", "add", "rxe1", "type", "rxe", "netdev", "eth1")
+	openLab(t)
 }
