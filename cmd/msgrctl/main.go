@@ -36,6 +36,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newDaemonCommand(),
 
+		newTopCommand(),
 		newWhyCommand(),
 		newKeygenCommand(),
 	)
