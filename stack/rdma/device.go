@@ -212,6 +212,8 @@ func (d *device) handleEvent(e verbs.Event) {
 	case verbs.PortUp:
 		st.log.Info("rdma: port is up", "device", d.key.name, "port", e.Port)
 	case verbs.QueuePairFatal:
+		// The socket may have failed already, by a completion that says less.
+		st.warnings.Warn(st.log, "queue pair", "rdma: the device failed a queue pair", "device", d.key.name, "qpn", e.QPN, "event", e.Text)
 		d.failSockets(fmt.Errorf("rdma: %s failed queue pair %d: %s", d.key.name, e.QPN, e.Text),
 			func(s *socket) bool { return s.local.QPN == e.QPN })
 	case verbs.DeviceFatal:

@@ -90,8 +90,6 @@ func (d *diagnosis) sendsOfLocked(s *socket) {
 	advice = "check the link and its counters (msgrctl doctor)"
 	if s.ceph {
 		advice = "the ceph dialect has no credits, so the peer may just not be reading; if it is, " + advice
-	} else if s.device.key.provider == ProviderShm {
-		advice = "on shm a send completes when the peer polls: see whether its process is stopped"
 	}
 	d.add(stack.CompletionsLate, s.peer, max(r.postedAt, s.lastCompletion), advice,
 		"%d requests posted to %s have not completed", s.inFlight.len(), s.path.Device)

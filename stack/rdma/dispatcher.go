@@ -12,9 +12,11 @@ import (
 const (
 	pollBatch = 32
 
-	// standbyTick is how long the role may lie vacant before the standby
-	// goroutine takes it, where nobody is known to be waiting for traffic.
-	standbyTick = time.Millisecond
+	// Where nobody is known to wait for traffic, the standby goroutine takes the
+	// role once it has lain vacant for a tick. While readers keep taking it the
+	// tick lengthens, since each one wakes a thread that may displace them.
+	shortStandbyTick = time.Millisecond
+	longStandbyTick  = 16 * time.Millisecond
 
 	// sharedFor is how long a device counts as shared after two sockets were busy.
 	sharedFor = 10 * time.Millisecond
@@ -243,7 +245,8 @@ func (d *dispatcher) idle(spin bool) bool {
 
 // standBy is the standby goroutine.
 func (d *dispatcher) standBy() {
-	timer := time.NewTimer(standbyTick)
+	tick := shortStandbyTick
+	timer := time.NewTimer(tick)
 	defer timer.Stop()
 	seen := d.role.Load()
 	for {
@@ -257,6 +260,11 @@ func (d *dispatcher) standBy() {
 		}
 		d.standbyAsleep.Store(false)
 		stuck := ticked && d.role.Load() == seen
+		if stuck {
+			tick = shortStandbyTick
+		} else if ticked {
+			tick = min(2*tick, longStandbyTick)
+		}
 		if (stuck || d.wanted(d.device.stack.now())) && d.takeRole() {
 			d.fillIn()
 		} else if stuck {
@@ -267,7 +275,7 @@ func (d *dispatcher) standBy() {
 			}
 		}
 		seen = d.role.Load()
-		timer.Reset(standbyTick)
+		timer.Reset(tick)
 	}
 }
 
@@ -322,6 +330,6 @@ func (d *dispatcher) serveDrains() {
 func (d *dispatcher) retire() {
 	for !d.takeRole() {
 		d.device.verbs.Wake()
-		time.Sleep(standbyTick / 10)
+		time.Sleep(shortStandbyTick / 10)
 	}
 }

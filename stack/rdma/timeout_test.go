@@ -1,0 +1,167 @@
+package rdma
+
+import (
+	"encoding/json"
+	"errors"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
+)
+
+const shortTimeout = 600 * time.Millisecond
+
+// wantTimeout checks a report in all three places: the error, the log and the snapshot.
+func wantTimeout(t *testing.T, n *node, s stack.Socket, err error, queue Queue) *TimeoutError {
+	t.Helper()
+	report, ok := errors.AsType[*TimeoutError](err)
+	if !ok {
+		t.Fatalf("got error %v, want a TimeoutError", err)
+	}
+	if report.Queue != queue || report.Peer != s.RemoteAddr().String() {
+		t.Errorf("got %v, want queue %s and peer %s", err, queue, s.RemoteAddr())
+	}
+	if report.Internal+report.Active != report.Total || report.Total < n.options.Timeout {
+		t.Errorf("%v internal + %v active = %v in all, want a true sum of %v or more", report.Internal, report.Active, report.Total, n.options.Timeout)
+	}
+	if posted := report.Active > 0; posted != (queue == QueueActive) {
+		t.Errorf("a send in queue %s was active for %v", queue, report.Active)
+	}
+	n.awaitLog("timed out in queue " + string(queue))
+	shown, err := json.Marshal(n.Snapshot())
+	if err != nil || !strings.Contains(string(shown), `"peer":"`+report.Peer+`","queue":"`+string(queue)+`"`) {
+		t.Errorf("the snapshot lacks the report: %s, %v", shown, err)
+	}
+	return report
+}
+
+func TestSendStuckInEachQueue(t *testing.T) {
+	t.Parallel()
+	o := Options{Timeout: shortTimeout, BufferSize: 1 << 10, PeerCredits: 8}
+	t.Run("peer_credits", func(t *testing.T) {
+		t.Parallel()
+		l := onFake(fake.Config{}).link(t, o)
+		defer l.b.host.Freeze()()
+		start := time.Now()
+		_, err := l.near.Write(pattern(9 << 10))
+		report := wantTimeout(t, l.a, l.near, err, QueuePeerCredits)
+		if elapsed := time.Since(start); report.Total > elapsed || report.SendCredits != 0 || report.PeerCredits != 8 {
+			t.Errorf("after %v got %v, want no longer a time, 0 credits here and 8 at the peer", elapsed, err)
+		}
+		l.a.want("peer_credits_min", 0)
+		if waited := l.a.reading("peer_credits_wait").Sum; waited < report.Internal {
+			t.Errorf("peer_credits_wait = %v, want %v or more", waited, report.Internal)
+		}
+	})
+	t.Run("concurrent_sends", func(t *testing.T) {
+		t.Parallel()
+		o := o
+		o.ConcurrentSends = 4
+		l := onFake(fake.Config{}).link(t, o)
+		defer l.a.host.HoldSends()()
+		_, err := l.near.Write(pattern(5 << 10))
+		if report := wantTimeout(t, l.a, l.near, err, QueueConcurrentSends); report.SendsInFlight != 4 || report.SendCredits != 4 {
+			t.Errorf("got %v, want 4 sends in flight and 4 credits", err)
+		}
+		l.a.want("concurrent_sends_min", 0)
+	})
+	t.Run("active", func(t *testing.T) {
+		t.Parallel()
+		l := onFake(fake.Config{}).link(t, o)
+		defer l.a.host.HoldSends()()
+		mustWrite(t, l.near, pattern(10))
+		if report := wantTimeout(t, l.a, l.near, readError(l.near), QueueActive); report.Internal != 0 {
+			t.Errorf("a send that never waited was in the internal queue for %v", report.Internal)
+		}
+	})
+	t.Run("active after a wait, as an offer", func(t *testing.T) {
+		t.Parallel()
+		o := o
+		o.Credits = 1
+		l := onFake(fake.Config{}).link(t, o)
+		mustWrite(t, l.near, pattern(10))
+		written := goWrite(l.near, pattern(128<<10))
+		l.a.await("pending_sent_conns", 1)
+		time.Sleep(50 * time.Millisecond)
+		mustRead(t, l.far, pattern(10))
+		if err := <-written; err != nil {
+			t.Fatal(err)
+		}
+		defer l.b.host.Freeze()()
+		if report := wantTimeout(t, l.a, l.near, readError(l.near), QueueActive); report.Internal < 50*time.Millisecond {
+			t.Errorf("the send was in the internal queue for %v, want 50ms or more", report.Internal)
+		}
+	})
+
+	// There is one token. The first socket times out with it, the second
+	// survives its wait and is then stuck with it, and the third waits too long.
+	for queue, o := range map[Queue]Options{
+		QueueCredits:     {Timeout: shortTimeout, Credits: 1},
+		QueueSendBuffers: {Timeout: shortTimeout, SendBuffers: 1},
+	} {
+		t.Run(string(queue), func(t *testing.T) {
+			t.Parallel()
+			a, b := onFake(fake.Config{})(t, o, o)
+			listener := b.listen()
+			first, _ := a.dial(listener)
+			second, _ := a.dial(listener)
+			third, _ := a.dial(listener)
+			defer a.host.HoldSends()()
+			mustWrite(t, first, pattern(100))
+			secondWrite := goWrite(second, pattern(100))
+			a.await("pending_sent_conns", 1)
+			_, err := third.Write(pattern(100))
+			wantTimeout(t, a, third, err, queue)
+			<-secondWrite
+			if a.reading(string(queue)+"_wait").Sum < shortTimeout {
+				t.Errorf("%s_wait is under %v", queue, shortTimeout)
+			}
+		})
+	}
+}
+
+func TestSlowReaderIsBackPressure(t *testing.T) {
+	t.Parallel()
+	eachFabric(t, func(t *testing.T, on fabric) {
+		t.Parallel()
+		l := on.link(t, Options{Timeout: time.Second})
+		p := pattern(8 << 20)
+		written := goWrite(l.near, p)
+		time.Sleep(2500 * time.Millisecond)
+		mustRead(t, l.far, p)
+		if err := <-written; err != nil {
+			t.Fatal(err)
+		}
+		if l.a.value("tx_probes") == 0 {
+			t.Error("the silent peer was not probed")
+		}
+	})
+}
+
+func TestKeepaliveTellsIdleFromDead(t *testing.T) {
+	t.Parallel()
+	l := onFake(fake.Config{}).link(t, Options{Keepalive: 100 * time.Millisecond, PeerTimeout: time.Second})
+	testenv.Eventually(t, "probes for longer than peer_timeout", func() bool { return l.a.value("tx_probes")+l.b.value("tx_probes") > 24 })
+	transfer(t, l.near, l.far, pattern(10))
+	defer l.b.host.Freeze()()
+	err := readError(l.near)
+	if wantErrorText(t, err, "ms_async_rdma_peer_timeout"); !errors.Is(err, syscall.ETIMEDOUT) {
+		t.Errorf("got %v, want ETIMEDOUT", err)
+	}
+	l.a.want("tx_timeouts", 1)
+}
+
+func TestClosedSocketLingersOnlySoLong(t *testing.T) {
+	t.Parallel()
+	l := fabric(onShm).link(t, Options{Timeout: shortTimeout})
+	mustWrite(t, l.near, pattern(128<<10))
+	l.near.Close()
+	l.a.await("active_queue_pair", 0)
+	if err := readError(l.far); err == nil {
+		t.Error("a stream that lost its last bytes ended cleanly")
+	}
+}
