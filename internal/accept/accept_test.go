@@ -17,7 +17,7 @@ import (
 // w waits until the episode is over. At the end it is closed.
 type script struct {
 	letters string
-	pauses  []time.Duration // before each Accept
+	pauses  []int64 // milliseconds before each Accept
 	last    time.Time
 	served  int
 }
@@ -25,7 +25,7 @@ type script struct {
 func (s *script) Addr() net.Addr { return &net.TCPAddr{Port: 6800} }
 
 func (s *script) Accept() (struct{}, error) {
-	s.pauses = append(s.pauses, time.Since(s.last))
+	s.pauses = append(s.pauses, time.Since(s.last).Milliseconds())
 	defer func() { s.last = time.Now() }()
 	if s.letters == "" {
 		return struct{}{}, fmt.Errorf("accept: %w", net.ErrClosed)
@@ -52,10 +52,7 @@ func play(t *testing.T, letters string) (s *script, log string) {
 
 func TestBacksOffAndRecovers(t *testing.T) {
 	s, _ := play(t, "ffffffffcfc")
-	want := []time.Duration{0, 5, 10, 20, 40, 80, 160, 250, 250, 0, 5, 0}
-	for i := range want {
-		want[i] *= time.Millisecond
-	}
+	want := []int64{0, 5, 10, 20, 40, 80, 160, 250, 250, 0, 5, 0}
 	if !slices.Equal(s.pauses, want) || s.served != 2 {
 		t.Errorf("served %d with pauses %v, want 2 and %v", s.served, s.pauses, want)
 	}

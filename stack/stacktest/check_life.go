@@ -160,7 +160,9 @@ func stuckSocketDelaysNoOther(f *fixture) error {
 	}
 	err = together(func() error { return send(otherNear, data) }, func() error { return expect(otherFar, data) })
 	f.close()
-	<-stuck
+	if <-stuck == nil {
+		return fmt.Errorf("the socket took %d bytes that nobody reads", unbounded)
+	}
 	return err
 }
 

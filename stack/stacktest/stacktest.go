@@ -145,8 +145,7 @@ func (f *fixture) connect(ctx context.Context, l stack.Listener) (near, far stac
 	})
 	if near, err = f.dialer.Dial(ctx, l.Addr().String()); err != nil {
 		_ = l.Close()
-		<-accepted
-		return nil, nil, fmt.Errorf("Dial(%q): %w", l.Addr(), err)
+		return nil, nil, fmt.Errorf("Dial(%q): %w; Accept then gave: %s", l.Addr(), err, fmt.Sprint(<-accepted))
 	}
 	f.atEnd(near.Close)
 	if err := <-accepted; err != nil {
