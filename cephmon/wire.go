@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/asyncmsgr/msgr/internal/denc"
+	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/stack"
 )
 
 // The types of message that pass between a monitor and its client.
@@ -14,7 +16,7 @@ const (
 	typeCommandAck = 51
 )
 
-const subscribeVersion = 3
+const defaultPriority = 127
 
 // An FSID identifies a cluster.
 type FSID [16]byte
@@ -37,10 +39,11 @@ type Monitor struct {
 }
 
 // subscription asks for the present monmap and every later one.
-func subscription() []byte {
+func subscription() *messenger.Message {
 	const maps, firstEpoch, flags, hostName = 1, 0, 0, ""
 	b := denc.AppendString(denc.AppendU32(nil, maps), "monmap")
-	return denc.AppendString(append(denc.AppendU64(b, firstEpoch), flags), hostName)
+	b = denc.AppendString(append(denc.AppendU64(b, firstEpoch), flags), hostName)
+	return &messenger.Message{Type: typeSubscribe, Version: 3, CompatVersion: 1, Priority: defaultPriority, Front: b}
 }
 
 func decodeMap(front []byte) (Map, error) {
@@ -79,13 +82,26 @@ func decodeMonitor(d *denc.Decoder) Monitor {
 // paxosHeader starts a command and its answer. A client has nothing to put in it.
 const paxosHeader = "\x00\x00\x00\x00\x00\x00\x00\x00\xff\xff\x00\x00\x00\x00\x00\x00\x00\x00"
 
-func encodeCommand(fsid FSID, command string) []byte {
-	return denc.AppendList(append([]byte(paxosHeader), fsid[:]...), []string{command}, denc.AppendString)
+func commandMessage(fsid FSID, command string, input []byte) *messenger.Message {
+	return &messenger.Message{
+		Type: typeCommand, Version: 1, CompatVersion: 1, Priority: defaultPriority,
+		Front: denc.AppendList(append([]byte(paxosHeader), fsid[:]...), []string{command}, denc.AppendString),
+		Data:  stack.Buffers{stack.Borrow(input)},
+	}
 }
 
-func decodeCommandAck(front []byte) (result int32, status string, err error) {
-	d := denc.NewDecoder(front)
+func decodeReply(ack *messenger.Message) (Reply, error) {
+	d := denc.NewDecoder(ack.Front)
+	if ack.Type != typeCommandAck {
+		d.Failf("a message of type %d", ack.Type)
+	}
 	d.Bytes(len(paxosHeader))
-	result, status = d.I32(), d.Text()
-	return result, status, d.Err()
+	result, status := d.I32(), d.Text()
+	switch {
+	case d.Err() != nil:
+		return Reply{}, fmt.Errorf("cephmon: unreadable answer to a command: %w", d.Err())
+	case result < 0:
+		return Reply{}, &CommandError{Errno: -int(result), Status: status}
+	}
+	return Reply{Output: ack.Data.AppendTo(nil), Status: status}, nil
 }
