@@ -3,8 +3,6 @@ package handshake
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"time"
 
@@ -18,14 +16,16 @@ import (
 // The ticket is dropped, so the next Dial logs in afresh, under a new global id.
 var ErrTicketStale = errors.New("the monitor no longer accepts the ticket of an earlier login; dial again")
 
+// ErrNoGreeting wraps a failure of the socket before the listener's HELLO.
+var ErrNoGreeting = errors.New("no msgr2 greeting came (is the peer a messenger, with the same ms_type?)")
+
 // Dial shakes hands on a socket that we opened to target.
 func (h *Handshaker) Dial(socket stack.Socket, target denc.Addr) (*Result, error) {
 	x, err := h.greet(socket, target, dialerFrameLimit)
-	if errors.Is(err, io.EOF) || errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil, fmt.Errorf("no msgr2 greeting came; check that the peer is a messenger with the same ms_type: %w", err)
-	}
-	if err != nil {
+	if _, refused := errors.AsType[*Error](err); refused {
 		return nil, err
+	} else if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNoGreeting, err)
 	}
 	session, err := h.authenticate(x)
 	if err != nil {
