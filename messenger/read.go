@@ -46,7 +46,7 @@ func (l *link) read() {
 		case step == msgr2.Announced:
 			err = l.reserve()
 		case step == msgr2.Aborted:
-			l.unreserve()
+			err = l.skipAborted()
 		case l.decoder.Frame.Tag != msgr2.TagMessage:
 			err = l.control()
 		case !l.receive():
@@ -87,6 +87,17 @@ func (l *link) reserve() error {
 		return errNotReading
 	}
 	l.reserved = cost
+	return nil
+}
+
+// skipAborted passes over a withdrawn frame. No checksum covers the byte that
+// says so, and our own peers never withdraw one; so where damage to that byte
+// could be the cause, or would lose a message, it counts as damage.
+func (l *link) skipAborted() error {
+	if l.extended || l.c.lossless {
+		return fmt.Errorf("%w: it is marked as aborted", msgr2.ErrChecksum)
+	}
+	l.unreserve()
 	return nil
 }
 

@@ -45,6 +45,7 @@ func (b Buffer) Retain() Buffer {
 		return new(Block).Lend(bytes.Clone(b.bytes), collected{})
 	}
 	if state := b.block.state.Add(1); uint32(state>>32) != b.generation || uint32(state) == 1 {
+		b.block.state.Add(^uint64(0))
 		panic("stack: Retain of a Buffer after its last Release")
 	}
 	return b

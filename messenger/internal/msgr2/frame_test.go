@@ -282,3 +282,22 @@ func FuzzDecoder(f *testing.F) {
 		}
 	})
 }
+
+func FuzzIdent(f *testing.F) {
+	f.Add((&Ident{Number: -1, Lossy: true}).Encode(TagClientIdent))
+	f.Add((&Reconnect{Received: 3}).Encode())
+	f.Fuzz(func(t *testing.T, payload []byte) {
+		for _, tag := range []Tag{TagClientIdent, TagServerIdent} {
+			if want, err := ParseIdent(tag, payload); err == nil {
+				if got, err := ParseIdent(tag, want.Encode(tag)); err != nil || got != want {
+					t.Errorf("got %+v and %v, want %+v", got, err, want)
+				}
+			}
+		}
+		if want, err := ParseReconnect(payload); err == nil {
+			if got, err := ParseReconnect(want.Encode()); err != nil || got != want {
+				t.Errorf("got %+v and %v, want %+v", got, err, want)
+			}
+		}
+	})
+}
