@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/asyncmsgr/msgr/internal/accept"
@@ -111,7 +110,7 @@ var errNoNews = errors.New("nothing to report")
 
 // isHealthCheck reports whether a peer hung up without a word.
 func isHealthCheck(err error) bool {
-	return err == io.EOF || errors.Is(err, syscall.ECONNRESET) //nolint:errorlint // only a bare EOF means that no byte came
+	return err == io.EOF //nolint:errorlint // only a bare EOF means that no byte came
 }
 
 // countFailedHandshake returns the kind of failure, of a fixed few.

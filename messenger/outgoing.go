@@ -98,8 +98,10 @@ var errWait = errors.New("the peer is dialling us at the same time")
 func (m *Messenger) giveUp(out *outgoing, err error) error {
 	out.unbind()
 	out.socket.Close()
-	if out.ctx.Err() != nil {
-		err = contextError(out.ctx)
+	if ended := contextError(out.ctx); ended != nil && errors.Is(err, handshake.ErrNoGreeting) {
+		err = fmt.Errorf("%w: %w", handshake.ErrNoGreeting, ended)
+	} else if ended != nil {
+		err = ended
 	}
 	if err != nil && !errors.Is(err, errWait) && !errors.Is(err, context.Canceled) {
 		m.countFailedHandshake(err)
