@@ -109,6 +109,7 @@ const (
 
 func newBouncer(pair verbs.QueuePair, room *verbs.Region) *bouncer {
 	b := &bouncer{pair: pair, room: room}
+	b.request[0] = verbs.Request{ID: bounceID, Inline: b.piece[:]}
 	for i := range echoDepth {
 		b.receives = append(b.receives, verbs.Receive{ID: uint64(i), Region: room, Off: i * echoMaxSend, Len: echoMaxSend})
 	}
@@ -118,7 +119,7 @@ func newBouncer(pair verbs.QueuePair, room *verbs.Region) *bouncer {
 func (b *bouncer) send(p []byte) error {
 	b.sent++
 	b.piece[0] = p
-	b.request[0] = verbs.Request{ID: bounceID, Signalled: b.sent%bounceChain == 0, Len: len(p), Inline: b.piece[:]}
+	b.request[0].Signalled, b.request[0].Len = b.sent%bounceChain == 0, len(p)
 	return b.pair.PostSend(b.request[:])
 }
 

@@ -141,7 +141,7 @@ func TestNoWakeUpIsLostBetweenProcesses(t *testing.T) {
 			d := open(t)
 			c, e := dialChild(t, d, parking, false)
 			defer time.AfterFunc(testenv.Patience, func() { _ = c.Process.Kill() }).Stop()
-			b := newBouncer(e, e.Memory(echoDepth*echoMaxSend))
+			b := newBouncer(e.QueuePair, e.Memory(echoDepth*echoMaxSend))
 			check(t, e.PostRecv(b.receives))
 			message := verbstest.Pattern(1, 300)
 			for i := range 5000 {

@@ -121,6 +121,34 @@ func TestPeerThatIsNotHereIsUnreachable(t *testing.T) {
 	}
 }
 
+func TestDialerRunsAheadOfTheListener(t *testing.T) {
+	start := func(t *testing.T) (dialer, listener *verbstest.End) {
+		dialer, listener = open(t).NewEnd(4, 64), open(t).NewEnd(4, 64)
+		check(t, listener.Connect(dialer.Endpoint(), verbs.Link{}))
+		check(t, dialer.Connect(listener.Endpoint(), verbs.Link{Dialer: true}))
+		check(t, dialer.Established(t.Context()))
+		return dialer, listener
+	}
+	t.Run("and closes", func(t *testing.T) {
+		dialer, listener := start(t)
+		listener.Receive(1, 2, 64)
+		dialer.Send(9, nil)
+		check(t, errors.Join(dialer.Close(), listener.Established(t.Context())))
+		listener.Device.Expect(1, verbs.Success)
+		listener.Device.Expect(2, verbs.Flushed)
+	})
+	t.Run("and parks for a receive", func(t *testing.T) {
+		dialer, listener := start(t)
+		dialer.Send(9, nil)
+		if dialer.Device.Drain(); !deviceOf(dialer.Device).armAll() {
+			t.Fatal("the dialer would not arm")
+		}
+		listener.Receive(1, 1, 64)
+		check(t, listener.Established(t.Context()))
+		dialer.Device.Expect(9, verbs.Success)
+	})
+}
+
 // setUp goes as far as it can toward a READ between two new queue pairs, and closes them.
 func setUp(t *testing.T, d *verbstest.Device, between func()) error {
 	config := verbs.QueuePairConfig{SendDepth: 1, RecvDepth: 1}

@@ -36,6 +36,7 @@ func Run(t *testing.T, ports func(*testing.T) (a, b Port)) {
 		{"FailEndsAccess", failEndsAccess},
 		{"EveryExportIsReadable", everyExportIsReadable},
 		{"WakeEndsWait", wakeEndsWait},
+		{"WaitLooksOnceMore", waitLooksOnceMore},
 		{"IdleWaitParks", idleWaitParks},
 		{"NoWakeUpIsLost", noWakeUpIsLost},
 		{"PostBesideWait", postBesideWait},

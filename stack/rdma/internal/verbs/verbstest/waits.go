@@ -71,6 +71,31 @@ func wakeEndsWait(t *testing.T, a, _ *Device) {
 	}
 }
 
+// What makes a completion happens after Poll came up empty, and before Wait.
+func waitLooksOnceMore(t *testing.T, a, b *Device) {
+	from, to := Pair(a, b, 4, 64)
+	wait := func(d *Device) {
+		done := make(chan error, 1)
+		go func() { done <- d.Wait() }()
+		must(t, "Wait", within(t, "Wait to see what came before it", done))
+	}
+	for range 3 {
+		to.Receive(receiveID, 1, 64)
+		b.Drain()
+		from.Send(sendID, nil)
+		a.Expect(sendID, verbs.Success)
+		wait(b)
+		b.Expect(receiveID, verbs.Success)
+
+		from.Send(sendID, nil)
+		a.Drain()
+		to.Receive(receiveID, 1, 64)
+		wait(a)
+		a.Expect(sendID, verbs.Success)
+		b.Expect(receiveID, verbs.Success)
+	}
+}
+
 func idleWaitParks(t *testing.T, a, b *Device) {
 	from, to := Pair(a, b, 4, 64)
 	to.Receive(receiveID, 2, 64)
