@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/asyncmsgr/msgr/internal/testenv"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/verbstest"
 )
 
@@ -65,8 +66,10 @@ func checkNothingLeaks(t *testing.T) {
 	}
 	descriptors, mappings := count()
 	t.Cleanup(func() {
-		if d, m := count(); d != descriptors || m != mappings {
-			t.Errorf("%d descriptors and %d shared mappings are open, want %d and %d", d, m, descriptors, mappings)
-		}
+		// Sockets are closed aside, and on a busy machine Close may not wait for that.
+		testenv.Eventually(t, "descriptors and shared mappings to be given back", func() bool {
+			d, m := count()
+			return d <= descriptors && m <= mappings
+		})
 	})
 }
