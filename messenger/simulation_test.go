@@ -44,6 +44,7 @@ var simulatedHosts = []string{hostA, hostB, hostC}
 // A world is one run of the simulation.
 type world struct {
 	t       *testing.T
+	ctx     context.Context // keepalives keep time running, so only its deadline shows a hang
 	random  *rand.Rand
 	network *stacktest.Network
 	policy  messenger.Policy
@@ -80,8 +81,10 @@ type stream struct {
 
 func newWorld(t *testing.T, seed uint64) *world {
 	random := rand.New(rand.NewPCG(seed, 0))
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	t.Cleanup(cancel)
 	w := &world{
-		t: t, random: random, network: stacktest.NewNetwork(256 << random.IntN(9)),
+		t: t, ctx: ctx, random: random, network: stacktest.NewNetwork(256 << random.IntN(9)),
 		streams: make(map[*messenger.Conn]*stream), excused: make(map[[2]int]bool),
 		policy: messenger.Policy{
 			Delivery:  []messenger.Delivery{messenger.Lossy, messenger.Lossless, messenger.LosslessPeer, messenger.LosslessPeer}[random.IntN(4)],
@@ -103,7 +106,7 @@ func (w *world) boot(host int) *process {
 		OnEvent: func(_ context.Context, c *messenger.Conn, _ messenger.Event) { w.streamOf(p, c) },
 	})
 	if err == nil {
-		_, err = p.Listen(w.t.Context(), simulatedHosts[host]+":7000")
+		_, err = p.Listen(w.ctx, simulatedHosts[host]+":7000")
 	}
 	if err != nil {
 		w.t.Fatal(err)
@@ -162,6 +165,9 @@ func (w *world) run() {
 	w.heal()
 	w.work.Wait()
 	w.check()
+	if w.ctx.Err() != nil {
+		w.t.Error("a Dial, Call or Flush hung")
+	}
 	for _, p := range w.peers {
 		p.Close()
 		p.stack.Close()
@@ -202,7 +208,7 @@ func (w *world) act() {
 func (w *world) dial(from, to int) {
 	p, burst := w.peers[from], w.burst()
 	w.work.Go(func() {
-		c, err := p.Dial(w.t.Context(), simulatedHosts[to]+":7000")
+		c, err := p.Dial(w.ctx, simulatedHosts[to]+":7000")
 		if err != nil {
 			w.excuse(from, to) // the listener may have a session that we gave up on
 			return
@@ -253,7 +259,7 @@ func (w *world) send(s *stream, size, pause int) {
 	w.mu.Unlock()
 	m.Middle, m.Priority = binary.LittleEndian.AppendUint32(nil, uint32(s.id)), uint16(pause)
 	// A Send that fails must leave no trace, so the next one reuses its number.
-	ctx, cancel := context.WithTimeout(w.t.Context(), 50*time.Millisecond)
+	ctx, cancel := context.WithTimeout(w.ctx, 50*time.Millisecond)
 	defer cancel()
 	err := s.conn.Send(ctx, m)
 	w.mu.Lock()
@@ -268,7 +274,7 @@ func (w *world) send(s *stream, size, pause int) {
 func (w *world) call(s *stream, token uint64, size int) {
 	req := numbered(token, size)
 	req.Type = request
-	reply, err := s.conn.Call(w.t.Context(), req)
+	reply, err := s.conn.Call(w.ctx, req)
 	if err != nil {
 		if s.conn.Err() == nil {
 			w.t.Errorf("stream %d: Call failed on an open Conn: %v", s.id, err)
@@ -285,7 +291,7 @@ func (w *world) flush(s *stream) {
 	w.mu.Lock()
 	sent := s.sent
 	w.mu.Unlock()
-	if s.conn.Flush(w.t.Context()) == nil {
+	if s.conn.Flush(w.ctx) == nil {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		s.flushed = max(s.flushed, sent)
