@@ -23,7 +23,7 @@ const (
 	// turn is how long spinning may keep a goroutine out of the scheduler.
 	// While it runs, it may be that no thread serves the process's timers and
 	// other sockets: the runtime would step in only after 10 ms.
-	turn = time.Millisecond
+	turn = 500 * time.Microsecond
 )
 
 // A Spinner lets one goroutine at a time spin. A stack has one.

@@ -54,8 +54,8 @@ func (l load) run(s *Spinner, length time.Duration) outcome {
 
 func TestSpinsForAQuickPeerButSleepsEachTurn(t *testing.T) {
 	simulate(t, 2, func(t *testing.T, s *Spinner) {
-		if got := quickPeer.run(s, 100*time.Millisecond); got.found < 0.95 || got.longestAwake > turn+DefaultLimit {
-			t.Errorf("got %+v, want 95%% found and a sleep every %v", got, turn)
+		if got := quickPeer.run(s, 100*time.Millisecond); got.found < 0.9 || got.longestAwake > turn+DefaultLimit {
+			t.Errorf("got %+v, want 90%% found and a sleep every %v", got, turn)
 		}
 	})
 }
@@ -71,8 +71,8 @@ func TestBacksOffAndComesBack(t *testing.T) {
 				t.Errorf("%s: spun for %.3f of the time, want at most 0.01", name, got.spinning)
 			}
 			quickPeer.run(s, longestPause)
-			if got := quickPeer.run(s, 10*time.Millisecond); got.found < 0.95 {
-				t.Errorf("after %s: found %.2f by spinning, want 0.95", name, got.found)
+			if got := quickPeer.run(s, 10*time.Millisecond); got.found < 0.9 {
+				t.Errorf("after %s: found %.2f by spinning, want 0.9", name, got.found)
 			}
 		})
 	}
