@@ -33,11 +33,13 @@ func giveBack(levels []*credits) {
 }
 
 // A host is the sources of one IP address. A source names itself, so without a
-// limit on the host, one that used many names could empty the pool.
+// limit on the host, one that used many names could take every buffer and stream.
 type host struct {
 	name    string
 	credits *credits
 	sources int
+
+	admitted int
 }
 
 // A source is a source peer: one dialing Stack.
@@ -54,8 +56,8 @@ type source struct {
 	streams  map[*stream]struct{}
 }
 
-// admit counts a new stream against its source, or returns nil if the router is full.
-func (s *Server) admit(remote net.Addr, nonce uint32) *source {
+// admit counts a new stream against its source, unless it is one too many.
+func (s *Server) admit(remote net.Addr, nonce uint32) (*source, *refusal) {
 	hostName, _, err := net.SplitHostPort(remote.String())
 	if err != nil {
 		hostName = remote.String()
@@ -65,7 +67,11 @@ func (s *Server) admit(remote net.Addr, nonce uint32) *source {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.admitted >= s.options.MaxStreams {
-		return nil
+		return nil, &refusal{kindFull, fmt.Sprintf("the router is at its limit of %d streams", s.options.MaxStreams)}
+	}
+	if h := s.hosts[hostName]; h != nil && h.admitted >= (s.options.MaxStreams+1)/2 {
+		return nil, &refusal{kindFull, fmt.Sprintf("%s has %d streams, and one host may have only half of the router's %d",
+			hostName, h.admitted, s.options.MaxStreams)}
 	}
 	src := s.sources[name]
 	if src == nil {
@@ -74,8 +80,9 @@ func (s *Server) admit(remote net.Addr, nonce uint32) *source {
 		s.departed = slices.DeleteFunc(s.departed, func(other *source) bool { return other == src })
 	}
 	s.admitted++
+	src.host.admitted++
 	src.admitted++
-	return src
+	return src, nil
 }
 
 func (s *Server) newSourceLocked(name, hostName string) *source {
@@ -97,6 +104,7 @@ func (s *Server) depart(src *source) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.admitted--
+	src.host.admitted--
 	if src.admitted--; src.admitted == 0 {
 		s.departed = append(s.departed, src)
 		s.forgetDepartedLocked(keptDeparted)

@@ -1,8 +1,11 @@
 package router_test
 
 import (
+	"bytes"
 	"io"
+	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -129,11 +132,53 @@ func TestOneHostCannotEmptyThePool(t *testing.T) {
 		frozen = append(frozen, s.flood(s.source("10.0.0.3"), 3)...)
 		s.want("buffers_free", 0)
 		time.Sleep(time.Second)
-		findings := s.router.Diagnose()
-		last := findings[len(findings)-1]
-		wantText(s, last, "router_buffers_exhausted", "7 streams wait", "0 of 8 buffers", "source "+otherIP)
+		wantText(s, s.router.Diagnose()[0], "router_buffers_exhausted", "7 streams wait", "0 of 8 buffers", "source "+otherIP)
 		s.thaw(frozen)
 	})
+}
+
+func TestOneHostCannotTakeEveryStream(t *testing.T) {
+	inSite(t, router.Options{MaxStreams: 4}, func(s *site) {
+		first, _ := s.connect(s.source(clientIP))
+		s.connect(s.source(clientIP))
+		_, err := s.source(clientIP).Dial(s.Context(), serverAddr)
+		wantText(s, err, clientIP+" has 2 streams", "half of the router's 4")
+		s.want("refused_full", 1)
+		s.wantProgress(s.source(otherIP))
+		first.Close()
+		s.want("streams", 1)
+		s.wantProgress(s.source(clientIP))
+	})
+}
+
+func TestStallWithoutABufferIsFound(t *testing.T) {
+	inSite(t, router.Options{PeerBufferCredits: 1}, func(s *site) {
+		near, far := s.connect(s.source(clientIP))
+		push(near, moreThanFitsInPath)
+		synctest.Wait()
+		push(far, moreThanFitsInPath) // finds the only credit taken
+		synctest.Wait()
+		pull(s, far, moreThanFitsInPath)
+		time.Sleep(2 * time.Second)
+		s.want("buffers_free", 1024)
+		wantText(s, s.wantFindings(stack.PeerNotReading)[0].Peer, clientIP)
+		pull(s, near, moreThanFitsInPath)
+	})
+}
+
+func TestStallIsLoggedOnceAndSoIsItsEnd(t *testing.T) {
+	var log bytes.Buffer
+	inSite(t, router.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, func(s *site) {
+		frozen := s.flood(s.source(clientIP), 1)
+		time.Sleep(time.Minute)
+		s.thaw(frozen)
+	})
+	lines := slices.Collect(strings.Lines(log.String()))
+	if len(lines) != 2 {
+		t.Fatalf("logged %d lines, want 2:\n%s", len(lines), &log)
+	}
+	wantText(t, lines[0], "traffic stalled", "peer_not_reading", serverAddr)
+	wantText(t, lines[1], "stall cleared", serverAddr)
 }
 
 func TestIdleStreamsHoldNoBuffer(t *testing.T) {

@@ -1,10 +1,12 @@
 package router
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/stalllog"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -16,18 +18,18 @@ type usage struct {
 	*source
 	buffers int // held now
 
-	stuck, waiting int           // flows that have held a buffer, or waited for one, for stallAge
-	held, waited   time.Duration // the longest of each
+	stuck, waiting  int           // flows that have held a buffer, or waited for one, for stallAge
+	blocked, waited time.Duration // the longest move, with a buffer or without, and the longest wait
 
-	// The flow that has held its buffer longest, and its stream. Nil if buffers is 0.
+	// The flow of the longest move, and its stream. Nil if blocked is 0.
 	oldest       *flow
 	oldestStream *stream
 }
 
-// Diagnose returns the stalls that have lasted a second or more, those of the
-// router's stacks included. It answers while traffic is stuck.
+// Diagnose returns the stalls that have lasted a second or more, worst first,
+// and then those of the router's stacks. It answers while traffic is stuck.
 func (s *Server) Diagnose() []stack.Finding {
-	findings := s.diagnoseHandshakes()
+	var pool, atCap, notReading []stack.Finding
 	clock := s.clock(time.Now())
 	var largest usage
 	var starved usage // flows that wait although their source is below its cap
@@ -37,18 +39,34 @@ func (s *Server) Diagnose() []stack.Finding {
 			largest = u
 		}
 		if limit := s.options.PeerBufferCredits; u.stuck >= limit || u.buffers >= limit && u.waiting > 0 {
-			findings = append(findings, u.atCap())
+			atCap = append(atCap, u.atCap())
 			continue
 		}
-		if u.stuck > 0 {
-			findings = append(findings, u.notReading())
+		if u.blocked >= stallAge {
+			notReading = append(notReading, u.notReading())
 		}
 		starved.waiting, starved.waited = starved.waiting+u.waiting, max(starved.waited, u.waited)
 	}
 	if starved.waiting > 0 && largest.buffers > 0 {
-		findings = append(findings, s.poolExhausted(starved, largest))
+		pool = append(pool, s.poolExhausted(starved, largest))
 	}
-	return slices.Concat(findings, findingsOf(s.options.Stack), findingsOf(s.options.NextStack))
+	for _, findings := range [][]stack.Finding{atCap, notReading} {
+		slices.SortStableFunc(findings, func(a, b stack.Finding) int { return cmp.Compare(b.AgeSeconds, a.AgeSeconds) })
+	}
+	return slices.Concat(pool, atCap, notReading, s.diagnoseHandshakes(), findingsOf(s.options.Stack), findingsOf(s.options.NextStack))
+}
+
+func (s *Server) logStalls() {
+	ticker := time.NewTicker(stallAge)
+	defer ticker.Stop()
+	for logged := (stalllog.Log{}); ; {
+		select {
+		case <-ticker.C:
+			logged.Update(s.options.Logger, s.Diagnose())
+		case <-s.life.Done():
+			return
+		}
+	}
 }
 
 func usageOf(src listed, clock int64) usage {
@@ -59,8 +77,8 @@ func usageOf(src listed, clock int64) usage {
 			if held > 0 {
 				u.buffers++
 			}
-			if held > u.held {
-				u.held, u.oldest, u.oldestStream = held, f, st
+			if blocked := max(held, f.reserveSince.age(clock)); blocked > u.blocked {
+				u.blocked, u.oldest, u.oldestStream = blocked, f, st
 			}
 			if held >= stallAge {
 				u.stuck++
@@ -78,18 +96,18 @@ func (u usage) readerAddr() string { return u.oldest.to.RemoteAddr().String() }
 
 func (u usage) atCap() stack.Finding {
 	return stack.Finding{
-		Cause: stack.RouterBuffersExhausted, Peer: u.sourceAddr(), AgeSeconds: max(u.held, u.waited).Seconds(),
+		Cause: stack.RouterBuffersExhausted, Peer: u.sourceAddr(), AgeSeconds: max(u.blocked, u.waited).Seconds(),
 		Detail: fmt.Sprintf("Source %s holds all %d of its router buffers, and %d of its streams wait for one; the oldest has waited %.1f s for %s to read.",
-			u.name, u.buffers, u.waiting, u.held.Seconds(), u.readerAddr()),
+			u.name, u.buffers, u.waiting, u.blocked.Seconds(), u.readerAddr()),
 		Advice: fmt.Sprintf("Find out why %s is not reading. If it is only slow, raise ms_router_peer_buffer_credits.", u.readerAddr()),
 	}
 }
 
 func (u usage) notReading() stack.Finding {
 	return stack.Finding{
-		Cause: stack.PeerNotReading, Peer: u.readerAddr(), AgeSeconds: u.held.Seconds(),
-		Detail: fmt.Sprintf("Source %s holds %d of its %d router buffers; the oldest, on its stream from %s, has waited %.1f s for %s to read.",
-			u.name, u.buffers, cap(u.credits.taken), u.sourceAddr(), u.held.Seconds(), u.readerAddr()),
+		Cause: stack.PeerNotReading, Peer: u.readerAddr(), AgeSeconds: u.blocked.Seconds(),
+		Detail: fmt.Sprintf("Source %s holds %d of its %d router buffers. Its stream from %s has waited %.1f s for %s to read.",
+			u.name, u.buffers, cap(u.credits.taken), u.sourceAddr(), u.blocked.Seconds(), u.readerAddr()),
 		Advice: fmt.Sprintf("Find out why %s is not reading: it may be stopped, overloaded or cut off.", u.readerAddr()),
 	}
 }

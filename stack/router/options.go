@@ -28,7 +28,8 @@ type Options struct {
 	// its streams, both ways: 16 by default, or Buffers if that is less.
 	PeerBufferCredits int
 
-	// MaxStreams is how many streams may be open: 16,384 by default. More are refused.
+	// MaxStreams is how many streams may be open: 16,384 by default, and
+	// half of that from one IP address. More are refused.
 	MaxStreams int
 	// MaxHandshakes is how many sockets may have yet to name a destination:
 	// 1024 by default. One more closes the oldest.

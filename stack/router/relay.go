@@ -37,6 +37,7 @@ type flow struct {
 	nudge    chan struct{} // capacity 1; signalled when opposite gets a buffer
 
 	waitingSince, holdingSince stamp
+	reserveSince               stamp // set while it moves bytes without a buffer
 
 	// Only the flow's goroutine uses these.
 	first    [1]byte
@@ -184,6 +185,9 @@ func (f *flow) move(held bool) (readErr, writeErr error) {
 		}
 		defer giveBack(f.source.levels[:])
 		defer f.holdingSince.Store(0)
+	} else {
+		f.reserveSince.Store(f.server.clock(now))
+		defer f.reserveSince.Store(0)
 	}
 	// Moving a deadline can wake a thread, so a busy flow does it seldom.
 	if f.deadline.Sub(now) < fillTime/2 {

@@ -73,6 +73,7 @@ func Listen(ctx context.Context, addr string, options Options) (*Server, error) 
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.goroutines.Go(func() { accept.Loop(s.listener, options.Logger, s.accepted) })
+	s.goroutines.Go(s.logStalls)
 	return s, nil
 }
 
@@ -120,9 +121,9 @@ func (s *Server) serve(in stack.Socket, entry *list.Element) {
 		s.handshakeFailed(in, err)
 		return
 	}
-	src := s.admit(in.RemoteAddr(), request.nonce)
-	if src == nil {
-		s.refuse(in, &refusal{kindFull, fmt.Sprintf("the router is at its limit of %d streams", s.options.MaxStreams)})
+	src, refused := s.admit(in.RemoteAddr(), request.nonce)
+	if refused != nil {
+		s.refuse(in, refused)
 		return
 	}
 	defer s.depart(src)
