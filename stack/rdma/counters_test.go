@@ -1,0 +1,150 @@
+package rdma
+
+import (
+	"bytes"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/asyncmsgr/msgr/internal/cacheline"
+	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
+)
+
+func TestCounterGroupsLieOnSeparateCacheLines(t *testing.T) {
+	err := cacheline.Check[counters](
+		strings.Fields(`sentChunks chunkedBytes inlinePieces directPieces stagedPieces offeredBytes stagedBytes inFlight
+			blockedWriters inFlightPeak fewestCredits fewestPeerCredits fewestSendSlots creditsWait peerCreditsWait
+			sendSlotsWait sendChunksWait sendPools`),
+		strings.Fields(`sendCompletions receiveCompletions receivedChunks receivedBytes pulledBytes offeredBytesDone
+			copiedOnReceive controlRecords inqueue inqueuePeak receivePools`),
+		strings.Fields(`sendErrors retryErrors rnrErrors flushErrors receiveErrors badRecords failedPosts timeouts noChunk
+			partlyNoChunk unstagedPieces failedStagings registeredOnSend fins probes handshakeErrors asyncEvents regions
+			createdQueuePairs deviceConnections shmConnections tcpConnections activeQueuePairs exportedBytes pendingHandshakes`))
+	if err != nil {
+		t.Error(err)
+	}
+}
+
+// wantPoolsBalance checks that, at rest, pool = free + posted + inqueue.
+func (n *node) wantPoolsBalance() {
+	n.t.Helper()
+	inqueue := 0
+	for _, d := range n.Snapshot().Devices {
+		for _, p := range d.Pools {
+			if p.Total != p.Free+p.Posted+p.InQueue {
+				n.t.Errorf("pool does not add up: %+v", p)
+			}
+			inqueue += p.InQueue
+		}
+	}
+	n.want("inqueue_rx_chunks", inqueue)
+}
+
+func inqueueOnEveryWayBack(t *testing.T, on fabric) {
+	const gauge = "inqueue_rx_chunks"
+	// threeChunks leaves chunks of 1024, 1024 and 952 bytes unread.
+	threeChunks := func(t *testing.T) (link, []byte) {
+		l, p := on.link(t, Options{BufferSize: 1 << 10}), pattern(3000)
+		mustWrite(t, l.near, p)
+		l.b.await(gauge, 3)
+		l.b.wantPoolsBalance()
+		return l, p
+	}
+	t.Run("Read", func(t *testing.T) {
+		l, p := threeChunks(t)
+		for _, step := range []struct{ read, left int }{{1023, 3}, {1, 2}, {1500, 1}, {476, 0}} {
+			mustRead(t, l.far, p[:step.read])
+			p = p[step.read:]
+			l.b.want(gauge, step.left)
+			l.b.wantPoolsBalance()
+		}
+		for name, want := range map[string]int{
+			gauge + "_max": 3, "rx_chunks": 3, "rx_bytes": 3000, "fixup_copy_count": 3000, "rx_bufs_in_use": 20, "active_queue_pair": 1,
+		} {
+			l.b.want(name, want)
+		}
+		for name, want := range map[string]int{
+			"tx_chunks": 3, "tx_bytes": 3000, "inflight_tx_chunks_max": 3, "peer_credits_min": 13, "credits_min": 253, "created_queue_pair": 1,
+		} {
+			l.a.want(name, want)
+		}
+		l.a.await("inflight_tx_chunks", 0)
+	})
+	t.Run("Release", func(t *testing.T) {
+		l, p := threeChunks(t)
+		half := mustBorrow(t, l.far, 512)
+		l.b.wantPoolsBalance()
+		rest := mustBorrow(t, l.far, len(p)-512)
+		l.b.want(gauge, 3)
+		l.b.want("rx_bufs_in_use", 23)
+		l.b.want("fixup_copy_count", 0)
+		rest.Release()
+		l.b.want(gauge, 1)
+		l.b.wantPoolsBalance()
+		half.Release()
+		l.b.want(gauge, 0)
+	})
+	t.Run("remote close", func(t *testing.T) {
+		l, p := threeChunks(t)
+		l.near.Close()
+		l.b.await("rx_bufs_in_use", 3)
+		l.b.want("rx_fin", 1)
+		l.b.want(gauge, 3)
+		if got, err := io.ReadAll(l.far); err != nil || !bytes.Equal(got, p) {
+			t.Errorf("read %d bytes and %v, want all %d", len(got), err, len(p))
+		}
+		l.b.want(gauge, 0)
+		l.b.want("rx_bufs_in_use", 0)
+	})
+	t.Run("Close with unread chunks", func(t *testing.T) {
+		l, _ := threeChunks(t)
+		l.far.Close()
+		l.b.want(gauge, 0)
+	})
+	t.Run("Release after the stack's Close", func(t *testing.T) {
+		l, p := threeChunks(t)
+		held := mustBorrow(t, l.far, 100)
+		l.b.Close()
+		if got := l.b.counters.inqueue.Load(); got != 1 || !bytes.Equal(held.AppendTo(nil), p[:100]) {
+			t.Errorf("%d chunks are in queue, want 1 and its bytes unchanged", got)
+		}
+		held.Release()
+	})
+}
+
+func TestInqueueFallsOnEveryWayBack(t *testing.T) { eachFabric(t, inqueueOnEveryWayBack) }
+
+func TestLabInqueueFallsOnEveryWayBack(t *testing.T) { inqueueOnEveryWayBack(t, onSoftRoCE) }
+
+func TestWaitForASendChunkIsCounted(t *testing.T) {
+	l := onFake(fake.Config{}).link(t, Options{BufferSize: 1 << 10, SendBuffers: 2})
+	release := l.a.host.HoldCompletions()
+	written := goWrite(l.near, pattern(3<<10))
+	l.a.await("pending_sent_conns", 1)
+	for name, want := range map[string]int{"tx_parital_mem": 1, "tx_no_mem": 0, "tx_bufs_in_use": 2, "tx_bufs_total": 2, "inflight_tx_chunks": 2} {
+		l.a.want(name, want)
+	}
+	l.a.wantPoolsBalance()
+	release()
+	mustRead(t, l.far, pattern(3<<10))
+	if err := <-written; err != nil {
+		t.Fatal(err)
+	}
+	l.a.await("tx_bufs_in_use", 0)
+	l.a.want("pending_sent_conns", 0)
+}
+
+func TestIdleDispatcherSleeps(t *testing.T) {
+	eachFabric(t, func(t *testing.T, on fabric) {
+		l := on.link(t, Options{})
+		transfer(t, l.near, l.far, pattern(100))
+		go readError(l.far) //nolint:errcheck // ends with the stack
+		for _, n := range []*node{l.a, l.b} {
+			d := &n.openDevices()[0].dispatcher
+			testenv.Eventually(t, "the poller and the standby goroutine to sleep", func() bool {
+				return d.parked.Load() && (n == l.a || d.standbyAsleep.Load() || d.sleepers.Load() == 1) && n.value("polling") == 0
+			})
+		}
+	})
+}

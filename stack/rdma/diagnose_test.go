@@ -1,0 +1,117 @@
+package rdma
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
+)
+
+func (n *node) awaitFinding(cause stack.Cause, peer, detail string) {
+	n.t.Helper()
+	testenv.Eventually(n.t, string(cause)+": "+detail, func() bool {
+		return slices.ContainsFunc(n.Diagnose(), func(f stack.Finding) bool {
+			return f.Cause == cause && f.Peer == peer && strings.Contains(f.Detail, detail) && f.AgeSeconds >= 1 && f.Advice != ""
+		})
+	})
+}
+
+func (n *node) awaitHealth() {
+	n.t.Helper()
+	testenv.Eventually(n.t, "the findings to clear", func() bool { return len(n.Diagnose()) == 0 })
+}
+
+func peerOf(s stack.Socket) string { return s.RemoteAddr().String() }
+
+func TestEachStallIsExplainedUntilItClears(t *testing.T) {
+	t.Parallel()
+	small := Options{BufferSize: 1 << 10, PeerCredits: 8}
+	for name, test := range map[string]func(*testing.T){
+		"nobody reads": func(t *testing.T) {
+			l := fabric(onShm).link(t, small)
+			written := goWrite(l.near, pattern(9<<10))
+			l.a.awaitFinding(stack.NoCredits, peerOf(l.near), "all 8 credits are with the peer, which answers probes")
+			l.b.awaitFinding(stack.RxChunksHeld, peerOf(l.far), "8 chunks with 8192 bytes lie unread")
+			if q := l.near.Status().RDMA; q.WaitingFor != "peer_credits" || q.SendCredits != 0 || q.WaitingSeconds < 1 {
+				t.Errorf("the status hides the stall: %+v", q)
+			}
+			mustRead(t, l.far, pattern(9<<10))
+			<-written
+			l.a.awaitHealth()
+			l.b.awaitHealth()
+		},
+		"the peer is frozen": func(t *testing.T) {
+			l := onFake(fake.Config{}).link(t, small)
+			defer l.b.host.Freeze()()
+			goWrite(l.near, pattern(9<<10))
+			l.a.awaitFinding(stack.NoCredits, peerOf(l.near), "has been silent")
+		},
+		"nobody pulls": func(t *testing.T) {
+			l := fabric(onShm).link(t, small)
+			mustWrite(t, l.near, pattern(100<<10))
+			l.a.awaitFinding(stack.PeerNotReading, peerOf(l.near), "1 large pieces wait")
+			mustRead(t, l.far, pattern(100<<10))
+			l.a.awaitHealth()
+		},
+		"the fabric is stuck": func(t *testing.T) {
+			a, b := onFake(fake.Config{})(t, Options{Credits: 1}, Options{})
+			listener := b.listen()
+			first, _ := a.dial(listener)
+			second, _ := a.dial(listener)
+			release := a.host.HoldSends()
+			mustWrite(t, first, pattern(10))
+			written := goWrite(second, pattern(10))
+			a.awaitFinding(stack.CompletionsLate, peerOf(first), "have not completed")
+			a.awaitFinding(stack.NoCredits, peerOf(second), "credits of the stack")
+			release()
+			<-written
+			a.awaitHealth()
+		},
+		"chunks are kept, and the pool runs out": func(t *testing.T) {
+			a, b := onShm(t, small, Options{BufferSize: 1 << 10, PeerCredits: 8, ReceiveBuffers: 24})
+			listener := b.listen()
+			near, far := a.dial(listener)
+			goWrite(near, pattern(20<<10))
+			kept := mustBorrow(t, far, 20<<10)
+			_, err := a.Dial(t.Context(), listener.Addr().String())
+			wantErrorText(t, err, "at the listener", "12 held by the application", "raise ms_async_rdma_receive_buffers")
+			b.awaitFinding(stack.RxChunksHeld, peerOf(far), "the application holds 12 of the receive pool's 24 chunks")
+			b.awaitFinding(stack.RxPoolExhausted, "", "each needs 12 receive chunks")
+			kept.Release()
+			b.awaitHealth()
+		},
+		"a handshake hangs": func(t *testing.T) {
+			b := fakeNode(t, fake.New(), Options{HandshakeTimeout: time.Hour})
+			c := dialPlain(t, b.listen())
+			b.awaitFinding(stack.HandshakesPending, c.LocalAddr().String(), "1 connections")
+			c.Close()
+			b.awaitHealth()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t)
+		})
+	}
+}
+
+func TestFullLoadIsNoFinding(t *testing.T) {
+	l := fabric(onShm).link(t, Options{})
+	small, large := pattern(60<<10), pattern(1<<20)
+	go func() {
+		for err := error(nil); err == nil; {
+			_, err = l.near.WriteBuffers(stack.Buffers{stack.Borrow(small), stack.Borrow(large)})
+		}
+	}()
+	for start := time.Now(); time.Since(start) < 3*stallAge/2; {
+		mustBorrow(t, l.far, 4<<20).Release()
+		if found := append(l.a.Diagnose(), l.b.Diagnose()...); len(found) > 0 {
+			t.Fatalf("got %+v, want nothing", found)
+		}
+	}
+	l.far.Close()
+}
