@@ -1,7 +1,6 @@
 package cephx
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -31,7 +30,7 @@ func LoadKeyring(path string) (*Keyring, error) {
 	if len(text) > maxFileSize {
 		return nil, fmt.Errorf("cephx: %s is over %d MiB, too large for a keyring", path, maxFileSize>>20)
 	}
-	k, err := parse(text)
+	k, err := parse(string(text))
 	if err != nil {
 		return nil, fmt.Errorf("cephx: keyring %s: %w", path, err)
 	}
@@ -41,7 +40,7 @@ func LoadKeyring(path string) (*Keyring, error) {
 // ParseKeyring reads the text of a keyring file: for each entity a line
 // "[TYPE.ID]" and a line "key = BASE64". Other settings, such as caps, have no effect.
 func ParseKeyring(text []byte) (*Keyring, error) {
-	k, err := parse(bytes.Clone(text))
+	k, err := parse(string(text))
 	if err != nil {
 		return nil, fmt.Errorf("cephx: keyring: %w", err)
 	}
@@ -49,10 +48,10 @@ func ParseKeyring(text []byte) (*Keyring, error) {
 }
 
 // parse uses no INI library, because those quote a bad line, and so a key, in their errors.
-func parse(text []byte) (*Keyring, error) {
-	k := &Keyring{keys: map[string]auth.Key{}, file: &text}
+func parse(text string) (*Keyring, error) {
+	k := &Keyring{keys: map[string]auth.Key{}, file: []*string{&text}}
 	section, number := "", 0
-	for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
 		number++
 		if comment := strings.IndexAny(line, "#;"); comment >= 0 {
 			line = line[:comment]
@@ -91,6 +90,17 @@ func (k *Keyring) setParsed(entity, text string) error {
 	return nil
 }
 
+func (k *Keyring) text() []byte {
+	var text []byte
+	for _, piece := range k.file {
+		if n := len(text); n > 0 && text[n-1] != '\n' {
+			text = append(text, '\n')
+		}
+		text = append(text, *piece...)
+	}
+	return text
+}
+
 // WriteFile replaces the file at path in one step, with mode 0600. The comments
 // and caps of a keyring that was loaded are kept.
 func (k *Keyring) WriteFile(path string) error {
@@ -105,9 +115,7 @@ func (k *Keyring) WriteFile(path string) error {
 		return fmt.Errorf("cephx: write keyring %s: %w", path, err)
 	}
 	defer os.Remove(f.Name())
-	if k.file != nil {
-		_, err = f.Write(*k.file)
-	}
+	_, err = f.Write(k.text())
 	if err = cmp.Or(err, f.Sync(), f.Close()); err == nil {
 		err = os.Rename(f.Name(), path)
 	}

@@ -30,7 +30,7 @@ const (
 // It may be read concurrently, but not while it is added to.
 type Keyring struct {
 	keys map[string]auth.Key
-	file *[]byte // what WriteFile writes, comments and caps included; a pointer, to stay out of fmt's reach
+	file []*string // the pieces of its text, comments and caps included; fmt follows no pointer to a string
 }
 
 // Add adds a key in the base64 form that `ceph auth get-key` prints. It fails
@@ -63,13 +63,10 @@ func (k *Keyring) add(entity string, key auth.Key) error {
 		return fmt.Errorf("cephx: %s has a key already; remove its section from the keyring to replace it", entity)
 	}
 	if k.keys == nil {
-		k.keys, k.file = map[string]auth.Key{}, new([]byte)
+		k.keys = map[string]auth.Key{}
 	}
 	k.keys[entity] = key
-	if n := len(*k.file); n > 0 && (*k.file)[n-1] != '\n' {
-		*k.file = append(*k.file, '\n')
-	}
-	*k.file = fmt.Appendf(*k.file, "[%s]\n\tkey = %s\n", entity, key.Base64())
+	k.file = append(k.file, new(fmt.Sprintf("[%s]\n\tkey = %s\n", entity, key.Base64())))
 	return nil
 }
 

@@ -103,9 +103,13 @@ func TestPrintingShowsNoKey(t *testing.T) {
 		t.Fatal(err)
 	}
 	var out bytes.Buffer
-	fmt.Fprintf(&out, "%v %+v %#v %#v", k, *k, k, struct{ k Keyring }{*k})
+	for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q", "%d", "%x"} {
+		for _, holder := range []any{k, *k, struct{ k Keyring }{*k}, struct{ k *Keyring }{k}} {
+			fmt.Fprintf(&out, verb, holder)
+		}
+	}
 	slog.New(slog.NewJSONHandler(&out, nil)).Info("", "keyring", k)
-	for _, leak := range []string{testKey, "1 2 3", "0x1, 0x2", "65 81 65", "0x41, 0x51"} {
+	for _, leak := range []string{testKey, "1 2 3", "0x1, 0x2", "65 81 65", "0x41, 0x51", "0102030405", "4151414141"} {
 		if strings.Contains(out.String(), leak) {
 			t.Errorf("printed %q in %s", leak, &out)
 		}
@@ -148,7 +152,7 @@ func FuzzParseKeyring(f *testing.F) {
 		if err != nil || k.Add("osd.9", otherKey) != nil {
 			return
 		}
-		if again, err := ParseKeyring(*k.file); err != nil || !slices.Equal(again.Entities(), k.Entities()) {
+		if again, err := ParseKeyring(k.text()); err != nil || !slices.Equal(again.Entities(), k.Entities()) {
 			t.Errorf("%v was written and read back as %v, %v", k, again, err)
 		}
 	})

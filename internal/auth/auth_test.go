@@ -19,7 +19,7 @@ func countingKey(keyType uint16) Key {
 	for i := range secret {
 		secret[i] = byte(i)
 	}
-	return Key{keyType: keyType, secret: &secret}
+	return Key{keyType: keyType, hidden: new(string(secret))}
 }
 
 func TestVectors(t *testing.T) {
@@ -27,7 +27,7 @@ func TestVectors(t *testing.T) {
 	aes, aes256k := countingKey(TypeAES), countingKey(TypeAES256K)
 	for name, tt := range map[string]struct{ got, want string }{
 		"aes seal": {hex.EncodeToString(aes.seal(3, body)), "440676a6b1aac350a068919f98244a7ef013539d2563e18289587b2bfe3525b1"},
-		"aes256k seal": {hex.EncodeToString(encryptAES256K(*aes256k.secret, 3, make([]byte, blockSize), append([]byte(sealPrefix), body...))),
+		"aes256k seal": {hex.EncodeToString(encryptAES256K(aes256k.secret(), 3, make([]byte, blockSize), append([]byte(sealPrefix), body...))),
 			"31ae7b32834ec20811f27e3fde7413374b7d7fbbe3a4dd736e507d809e06c8b8697753dd9ac2f5e82d95c8ea775705ff72bd6c692781a683735fba4c9f820c286c"},
 		"aes proof":     {fmt.Sprintf("%x", aes.proof(1, 2)), "8fcf259dac68ed2c"},
 		"aes256k proof": {fmt.Sprintf("%x", aes256k.proof(1, 2)), "c09ea0cb8662ac0a"},
@@ -80,9 +80,15 @@ func TestAESIsNoPaddingOracle(t *testing.T) {
 
 func TestPrintingShowsNoSecret(t *testing.T) {
 	key := countingKey(TypeAES)
-	got := fmt.Sprintf("%v %+v %#v", key, &key, NewLogin(denc.Entity{}, key, Credentials{}))
-	if strings.Contains(got, "1 2 3") || strings.Contains(got, "0x1, 0x2") {
-		t.Errorf("printed %s", got)
+	for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q"} {
+		for _, holder := range []any{key, &key, NewLogin(denc.Entity{}, key, Credentials{})} {
+			got := fmt.Sprintf(verb, holder)
+			for _, leak := range []string{"1 2 3", "0x1, 0x2", "\x01\x02", `\x01\x02`} {
+				if strings.Contains(got, leak) {
+					t.Errorf("%s printed %q", verb, got)
+				}
+			}
+		}
 	}
 }
 

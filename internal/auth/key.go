@@ -34,8 +34,10 @@ func secretSize(keyType uint16) int {
 type Key struct {
 	keyType uint16
 	created time.Time
-	secret  *[]byte // behind a pointer, so that fmt prints an address wherever a Key is nested
+	hidden  *string // fmt follows a pointer to a slice under some verbs, but never one to a string
 }
+
+func (k Key) secret() []byte { return []byte(*k.hidden) }
 
 // NewKey returns a random key.
 func NewKey(keyType uint16) (Key, error) {
@@ -46,8 +48,7 @@ func NewKey(keyType uint16) (Key, error) {
 }
 
 func randomKey(keyType uint16) Key {
-	secret := randomBytes(secretSize(keyType))
-	return Key{keyType, time.Now(), &secret}
+	return Key{keyType, time.Now(), new(string(randomBytes(secretSize(keyType))))}
 }
 
 // ParseKey reads the base64 form that keyrings hold. Its errors never quote the text.
@@ -69,14 +70,14 @@ func (k Key) Base64() string { return base64.StdEncoding.EncodeToString(appendKe
 
 // Sign returns the HMAC-SHA256 of data.
 func (k Key) Sign(data []byte) []byte {
-	mac := hmac.New(sha256.New, *k.secret)
+	mac := hmac.New(sha256.New, k.secret())
 	mac.Write(data)
 	return mac.Sum(nil)
 }
 
 func appendKey(b []byte, k Key) []byte {
 	b = denc.AppendTime(denc.AppendU16(b, k.keyType), k.created)
-	return append(denc.AppendU16(b, uint16(len(*k.secret))), *k.secret...)
+	return append(denc.AppendU16(b, uint16(len(k.secret()))), k.secret()...)
 }
 
 // decodeKey returns a usable Key or fails d.
@@ -86,7 +87,7 @@ func decodeKey(d *denc.Decoder) Key {
 	if len(secret) == 0 || len(secret) != secretSize(keyType) {
 		d.Failf("a key that is neither aes nor aes256k")
 	}
-	return Key{keyType, created, &secret}
+	return Key{keyType, created, new(string(secret))}
 }
 
 func randomBytes(n int) []byte {

@@ -38,9 +38,9 @@ var ErrUnseal = errors.New("not sealed with the expected key")
 func (k Key) seal(u usage, body []byte) []byte {
 	plain := append([]byte(sealPrefix), body...)
 	if k.keyType == TypeAES {
-		return encryptAES(*k.secret, plain)
+		return encryptAES(k.secret(), plain)
 	}
-	return encryptAES256K(*k.secret, u, randomBytes(blockSize), plain)
+	return encryptAES256K(k.secret(), u, randomBytes(blockSize), plain)
 }
 
 // unseal returns a Decoder for the body, failed with ErrUnseal if there is none.
@@ -48,9 +48,9 @@ func (k Key) seal(u usage, body []byte) []byte {
 func (k Key) unseal(u usage, sealed []byte) *denc.Decoder {
 	var plain []byte
 	if k.keyType == TypeAES {
-		plain = decryptAES(*k.secret, sealed)
+		plain = decryptAES(k.secret(), sealed)
 	} else {
-		plain = decryptAES256K(*k.secret, u, sealed)
+		plain = decryptAES256K(k.secret(), u, sealed)
 	}
 	if len(plain) < len(sealPrefix) || !hmac.Equal(plain[:len(sealPrefix)], []byte(sealPrefix)) {
 		d := denc.NewDecoder(nil)
