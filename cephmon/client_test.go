@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -125,6 +126,15 @@ func TestDialSaysWhatIsWrongWithEach(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestMapSizeIsLimited(t *testing.T) {
+	for monitors, fits := range map[int]bool{1000: true, 10000: false} {
+		m, err := decodeMap(mapMessage(mapOf(1, 1, slices.Repeat([]string{monA}, monitors)...)).Front)
+		if fits && len(m.Monitors) != monitors || !fits && (err == nil || !strings.Contains(err.Error(), "limit")) {
+			t.Errorf("%d monitors: read %d, %v", monitors, len(m.Monitors), err)
+		}
+	}
 }
 
 func TestNewestMapIsKept(t *testing.T) {

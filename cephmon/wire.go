@@ -46,7 +46,13 @@ func subscription() *messenger.Message {
 	return &messenger.Message{Type: typeSubscribe, Version: 3, CompatVersion: 1, Priority: defaultPriority, Front: b}
 }
 
+// maxMapSize has room for over a thousand monitors, where a large cluster has seven.
+const maxMapSize = 256 << 10
+
 func decodeMap(front []byte) (Map, error) {
+	if len(front) > maxMapSize {
+		return Map{}, fmt.Errorf("a monmap of %d bytes, over the limit of %d KiB", len(front), maxMapSize>>10)
+	}
 	const oldestWithAddrVecs, newestKnown = 6, 10
 	d, version := denc.NewDecoder(denc.NewDecoder(front).Blob()).Envelope(newestKnown)
 	if version < oldestWithAddrVecs {
