@@ -1,0 +1,136 @@
+//go:build linux && !race
+
+package cost
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+// A span is the addresses of a run of bytes.
+type span struct{ start, end uintptr }
+
+func spanOf(b stack.Buffer) span {
+	start := reflect.ValueOf(b.Bytes()).Pointer()
+	return span{start, start + uintptr(b.Len())}
+}
+
+// A spy notes the memory that passes between messengers and their sockets.
+type spy struct {
+	mu            sync.Mutex
+	written, lent []span
+}
+
+func (s *spy) note(list *[]span, pieces stack.Buffers, n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, piece := range pieces {
+		piece = piece.Slice(0, min(n, piece.Len()))
+		*list, n = append(*list, spanOf(piece)), n-piece.Len()
+	}
+}
+
+// within returns how many bytes of b lie in the spans of list.
+func (s *spy) within(list *[]span, b stack.Buffer) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	rest, n := spanOf(b), 0
+	for _, other := range slices.SortedFunc(slices.Values(*list), func(a, b span) int { return int(a.start) - int(b.start) }) {
+		if start, end := max(rest.start, other.start), min(rest.end, other.end); start < end {
+			n, rest.start = n+int(end-start), end
+		}
+	}
+	return n
+}
+
+type spiedStack struct {
+	stack.Stack
+	spy *spy
+}
+
+func (s spiedStack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
+	socket, err := s.Stack.Dial(ctx, addr)
+	return spiedSocket{socket, s.spy}, err
+}
+
+func (s spiedStack) Listen(ctx context.Context, addr string) (stack.Listener, error) {
+	listener, err := s.Stack.Listen(ctx, addr)
+	return spiedListener{listener, s.spy}, err
+}
+
+type spiedListener struct {
+	stack.Listener
+	spy *spy
+}
+
+func (l spiedListener) Accept() (stack.Socket, error) {
+	socket, err := l.Listener.Accept()
+	return spiedSocket{socket, l.spy}, err
+}
+
+type spiedSocket struct {
+	stack.Socket
+	spy *spy
+}
+
+func (s spiedSocket) ReadBuffers(dst stack.Buffers, limit int) (stack.Buffers, error) {
+	all, err := s.Socket.ReadBuffers(dst, limit)
+	s.spy.note(&s.spy.lent, all[len(dst):], limit)
+	return all, err
+}
+
+// The writes are noted first, since the reply may come before they return.
+func (s spiedSocket) WriteBuffers(src stack.Buffers) (int64, error) {
+	s.spy.note(&s.spy.written, src, src.Len())
+	return s.Socket.WriteBuffers(src)
+}
+
+func (s spiedSocket) TryWriteBuffers(src stack.Buffers) (int64, error) {
+	s.spy.note(&s.spy.written, src, src.Len())
+	return s.Socket.TryWriteBuffers(src)
+}
+
+func TestMessengerCopiesNoBulkData(t *testing.T) {
+	const size = 1 << 20
+	for name, s := range map[string]setup{
+		"tcp": {}, "tcp lossless": {lossless: true}, "shm": {shm: true}, "shm lossless": {shm: true, lossless: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			spy, inPlace := new(spy), make(chan int, 1)
+			s.wrap = func(inner stack.Stack) stack.Stack { return spiedStack{inner, spy} }
+			r := newRig(t, s)
+			r.served = func(m *messenger.Message) {
+				n := 0
+				for _, piece := range m.Data {
+					n += spy.within(&spy.lent, piece)
+				}
+				inPlace <- n
+			}
+			payload := r.conn.Alloc(size)
+			defer payload.Release()
+			r.call(&messenger.Message{Data: stack.Buffers{payload}})
+
+			if got := spy.within(&spy.written, payload); got != size {
+				t.Errorf("the socket was given %d bytes of the sender's own memory, want all %d", got, size)
+			}
+			// A read that TCP cuts short is packed with the next, so as to pin no buffer.
+			if got := <-inPlace; got < size*9/10 {
+				t.Errorf("the Handler got %d of %d bytes where the socket put them, want nine tenths or more", got, size)
+			}
+			if !s.shm {
+				return
+			}
+			for counter, want := range map[string]uint64{"read_chunk_count": 1, "nomsg_call_count": 0} {
+				if got, _ := r.counters.Read("AsyncMessenger::RDMAWorker-0", counter); got.Count != want {
+					t.Errorf("%s = %d, want %d", counter, got.Count, want)
+				}
+			}
+		})
+	}
+}

@@ -1,0 +1,3 @@
+// Package cost holds the tests that guard speed by what does not depend on
+// time: the allocations, system calls and copies of a message.
+package cost

@@ -1,0 +1,90 @@
+//go:build linux && !race
+
+package cost
+
+import (
+	"context"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/asyncmsgr/msgr/cephx"
+	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/perfcounters"
+	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/posix"
+	"github.com/asyncmsgr/msgr/stack/rdma"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// A setup says how the two ends of a rig are joined.
+type setup struct {
+	shm, lossless, secure bool
+	wrap                  func(stack.Stack) stack.Stack
+}
+
+// A rig is a client whose every message gets a short reply.
+type rig struct {
+	t        *testing.T
+	conn     *messenger.Conn
+	counters *perfcounters.Registry // the client's
+	replies  chan struct{}
+	served   func(*messenger.Message) // if set, sees each request
+}
+
+func newRig(t *testing.T, s setup) *rig {
+	r := &rig{t: t, counters: new(perfcounters.Registry), replies: make(chan struct{}, 1024)}
+	var security messenger.Security
+	if s.secure {
+		security.Keyring = must(cephx.ParseKeyring([]byte("[client.cost]\nkey = AQAAAAAAAAAAABAAAAECAwQFBgcICQoLDA0ODw==\n")))
+	}
+	start := func(counters *perfcounters.Registry, handler messenger.Handler) *messenger.Messenger {
+		var transport stack.Stack = posix.New(posix.Options{})
+		if s.shm {
+			transport = must(rdma.New(rdma.Options{Provider: rdma.ProviderShm, Counters: counters}))
+		}
+		t.Cleanup(func() { transport.Close() })
+		options := messenger.Options{Name: "client.cost", Stack: transport, Counters: counters, Handler: handler, Security: security}
+		if s.wrap != nil {
+			options.Stack = s.wrap(transport)
+		}
+		if s.lossless {
+			options.Policy = func(messenger.Peer) messenger.Policy { return messenger.Policy{Delivery: messenger.Lossless} }
+		}
+		m := must(messenger.New(options))
+		t.Cleanup(func() { m.Close() })
+		return m
+	}
+	reply := &messenger.Message{Front: make([]byte, 64)}
+	server := start(new(perfcounters.Registry), func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
+		if r.served != nil {
+			r.served(m)
+		}
+		_ = c.Reply(ctx, m.TID, reply) // the client would wait for ever
+	})
+	client := start(r.counters, func(context.Context, *messenger.Conn, *messenger.Message) { r.replies <- struct{}{} })
+	r.conn = must(client.Dial(t.Context(), must(server.Listen(t.Context(), "127.0.0.1:0")).String()))
+	return r
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// exchange sends m depth times, and waits for the replies.
+func (r *rig) exchange(m *messenger.Message, depth int) {
+	for range depth {
+		if err := r.conn.Send(r.t.Context(), m); err != nil {
+			r.t.Fatal(err)
+		}
+	}
+	for range depth {
+		<-r.replies
+	}
+}
+
+func (r *rig) call(m *messenger.Message) { must(r.conn.Call(r.t.Context(), m)).Release() }
