@@ -104,6 +104,16 @@ func (c *Cluster) Kill(t testing.TB, daemon string) { t.Helper(); c.script(t, ni
 // Revive runs a killed daemon again, and does not wait for it.
 func (c *Cluster) Revive(t testing.TB, daemon string) { t.Helper(); c.script(t, nil, "revive", daemon) }
 
+// Log returns what a daemon has logged.
+func (c *Cluster) Log(t testing.TB, daemon string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(c.dir, daemon+".log"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
 // Ceph runs the stock command line against the cluster, and returns its output.
 func (c *Cluster) Ceph(t testing.TB, args ...string) []byte {
 	t.Helper()
