@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/percentile"
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
 
@@ -19,7 +20,7 @@ func flatFields(s perfcounters.Sample) []field {
 	}
 	fields := []field{field(s)}
 	fields[0].Kind = perfcounters.KindAverage
-	for _, p := range perfcounters.Percentiles() {
+	for _, p := range percentile.Published() {
 		fields = append(fields, field{
 			Desc: perfcounters.Desc{
 				Name:        s.Name + p.Suffix,

@@ -29,17 +29,6 @@ type Histogram struct {
 	buckets [HistogramRows][HistogramColumns]atomic.Uint64
 }
 
-// A Percentile is a quantile that is published beside each [Histogram].
-type Percentile struct {
-	Suffix   string // added to the Histogram's name
-	Quantile float64
-}
-
-// Percentiles returns the published quantiles.
-func Percentiles() []Percentile {
-	return []Percentile{{"_p50", 0.5}, {"_p99", 0.99}, {"_p999", 0.999}}
-}
-
 // Observe adds one duration. A negative one counts as 0.
 func (h *Histogram) Observe(d time.Duration) {
 	d = max(d, 0)

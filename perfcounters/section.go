@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/asyncmsgr/msgr/internal/percentile"
 )
 
 // A Unit says what a count or a level is of.
@@ -107,7 +109,7 @@ func (taken nameSet) claim(d Desc) error {
 	}
 	names := []string{d.Name}
 	if _, ok := d.Value.(*Histogram); ok {
-		for _, p := range Percentiles() {
+		for _, p := range percentile.Published() {
 			names = append(names, d.Name+p.Suffix)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rcrowley/go-metrics"
 
+	"github.com/asyncmsgr/msgr/internal/percentile"
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
 
@@ -95,7 +96,7 @@ func addViews(views map[string]any, name string, kind perfcounters.Kind, read fu
 		views[name+".avgcount"], views[name+".sum"] = count, sum
 	case perfcounters.KindHistogram:
 		addViews(views, name, perfcounters.KindAverage, read)
-		for _, p := range perfcounters.Percentiles() {
+		for _, p := range percentile.Published() {
 			views[name+p.Suffix] = floatView{func() float64 {
 				if d := read().Distribution; d != nil {
 					return d.Quantile(p.Quantile).Seconds()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rcrowley/go-metrics"
 
+	"github.com/asyncmsgr/msgr/internal/percentile"
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
 
@@ -57,7 +58,7 @@ func describe(name string, metric any) []perfcounters.Desc {
 	}
 	addSample := func(m sampled, unit float64) {
 		add("_mean", "the sample's mean", perfcounters.FloatFunc(func() float64 { return m.Mean() / unit }))
-		for _, p := range perfcounters.Percentiles() {
+		for _, p := range percentile.Published() {
 			add(p.Suffix, "a percentile of the sample",
 				perfcounters.FloatFunc(func() float64 { return m.Percentile(p.Quantile) / unit }))
 		}
