@@ -39,6 +39,8 @@ func newRootCommand() *cobra.Command {
 		newTopCommand(),
 		newWhyCommand(),
 		newKeygenCommand(),
+		newConfigCommand(),
+		newRouterCommand(),
 	)
 	return root
 }

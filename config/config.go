@@ -1,0 +1,180 @@
+// Package config reads options from a file, the environment and flags, and
+// makes of them a running messenger with its stack, counters and admin socket.
+//
+// The file may be a real cluster's ceph.conf, or YAML, TOML or JSON. Where Ceph
+// has an option, its name and meaning are the same here. docs/options.md lists
+// them all.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/viper"
+
+	"github.com/asyncmsgr/msgr/cephmon"
+	"github.com/asyncmsgr/msgr/internal/denc"
+	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/stack/rdma"
+)
+
+// A Config is a checked set of options. It never changes, and is safe for
+// concurrent use.
+type Config struct {
+	name     string
+	settings *settings
+	names    vocabulary
+
+	// What each source said, for `config diff`.
+	program, file, env, set layer
+}
+
+// Load reads and checks the options, and opens nothing but sources.File. An
+// unknown option or a bad value is an error that says where it stands. Keys of
+// other programs in the file, Ceph's included, are ignored.
+func Load(sources Sources) (*Config, error) {
+	c, err := load(sources)
+	if err != nil {
+		return nil, fmt.Errorf("config: %w", err)
+	}
+	return c, nil
+}
+
+func load(sources Sources) (*Config, error) {
+	entity, err := denc.ParseEntity(cmp.Or(sources.Name, "client.admin"))
+	if err != nil {
+		return nil, err
+	}
+	s := defaultSettings(maps.Clone(sources.Stacks))
+	if err := s.checkOwnStacks(); err != nil {
+		return nil, err
+	}
+	c := &Config{name: entity.String(), settings: s}
+	for _, o := range s.options() {
+		c.names = append(c.names, o.name)
+	}
+	var errs [4]error
+	c.program, errs[0] = readPairs(sources.Defaults, "the program's defaults", c.names)
+	c.file, errs[1] = readFile(sources.File, entity, c.names)
+	c.env, errs[2] = readEnvironment(c.names)
+	c.set, errs[3] = readPairs(sources.Set, "command line", c.names)
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	if err := c.assign(newVariables(entity, sources.File, c.file)); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// layered stacks the sources. Viper is given assignments, not values, since
+// its own conversions take 128K for 0 without a word.
+func (c *Config) layered() (*viper.Viper, error) {
+	v := viper.New()
+	file := map[string]any{}
+	for _, name := range c.names {
+		if a, ok := c.program[name]; ok {
+			v.SetDefault(name, a)
+		}
+		if a, ok := c.file[name]; ok {
+			file[name] = a
+		}
+		for _, override := range []layer{c.env, c.set} {
+			if a, ok := override[name]; ok {
+				v.Set(name, a)
+			}
+		}
+	}
+	return v, v.MergeConfigMap(file)
+}
+
+// assign parses only the strongest assignment of each option, so that one can
+// override what a shared file says for Ceph alone, such as ms_type=async+dpdk.
+func (c *Config) assign(vars variables) error {
+	sources, err := c.layered()
+	if err != nil {
+		return err
+	}
+	s := c.settings
+	var errs []error
+	for _, o := range s.options() {
+		a, given := sources.Get(o.name).(assignment)
+		if !given {
+			continue
+		}
+		text, err := a.text, error(nil)
+		if o.kind == kindText {
+			text, err = vars.expand(text)
+		}
+		if err = cmp.Or(err, o.set(text)); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", a.where, badValue(o.name, a.text, err)))
+		}
+	}
+	if len(errs) > 0 {
+		return errors.Join(errs...)
+	}
+	if err := s.complete(); err != nil {
+		return err
+	}
+	if s.keyring == "" && s.allowsCephx() {
+		s.keyring, err = vars.expand(cephKeyrings)
+	}
+	return err
+}
+
+func badValue(option, text string, why error) error {
+	return fmt.Errorf("%s cannot be %.80q: %w", option, text, why)
+}
+
+// ignored returns the file's ms_ keys that mean nothing to us, sorted.
+func (c *Config) ignored() []string {
+	keys := []string{}
+	for name := range c.file {
+		if strings.HasPrefix(name, "ms_") && !c.names.has(name) && name != overriddenBy("ms_type") {
+			keys = append(keys, name)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
+
+// Name returns the entity to be, as TYPE.ID.
+func (c *Config) Name() string { return c.name }
+
+// Values returns every option's value in effect, with sizes in bytes and times
+// in seconds. It does not follow a Service's `config set`.
+func (c *Config) Values() map[string]string { return c.settings.inEffect() }
+
+// Monitors returns the addresses in mon_host, for [cephmon.Dial].
+func (c *Config) Monitors() ([]string, error) {
+	if c.settings.monHost == "" {
+		return nil, errors.New("config: mon_host is not set; give the cluster's ceph.conf, or set it to the monitors' addresses")
+	}
+	return cephmon.ParseMonHost(c.settings.monHost)
+}
+
+// MessengerOptions reads the keyring, and returns the options of a Messenger
+// that the caller makes itself. Their Policy is lossy, and Stack is left for
+// [Config.NewStack].
+func (c *Config) MessengerOptions() (messenger.Options, error) {
+	s := c.settings
+	o := s.messenger
+	o.Name = c.name
+	o.TotalSendBytes, o.TotalRecvBytes = cmp.Or(o.TotalSendBytes, manyBytes), cmp.Or(o.TotalRecvBytes, manyBytes)
+	o.Policy = func(messenger.Peer) messenger.Policy { return s.policy }
+	if _, anyPort := cutAnyPort(s.publicAddr); s.bindAddr != "" && !anyPort {
+		o.Advertise = s.publicAddr
+	}
+	var err error
+	if o.Security.Keyring, err = s.loadKeyring(); err != nil {
+		return messenger.Options{}, fmt.Errorf("config: %w", err)
+	}
+	return o, nil
+}
+
+// RDMAOptions returns the ms_async_rdma_ options, whatever ms_type is.
+func (c *Config) RDMAOptions() rdma.Options { return c.settings.rdmaOptions() }

@@ -1,0 +1,110 @@
+package config
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"slices"
+
+	"github.com/asyncmsgr/msgr/admin"
+	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/perfcounters"
+	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rdma"
+)
+
+// A Program is the part of a Service that no option can give.
+// Every field may be left out.
+type Program struct {
+	// As in [messenger.Options]. The fields that Policy leaves zero take the
+	// configured limits.
+	Handler messenger.Handler
+	OnEvent func(context.Context, *messenger.Conn, messenger.Event)
+	Policy  func(messenger.Peer) messenger.Policy
+
+	Commands []admin.Command        // added to the admin socket
+	Counters *perfcounters.Registry // a new one if nil
+	Logger   *slog.Logger           // slog.Default() if nil
+}
+
+// A Service is a messenger with its stack and counters and, where the options
+// ask for them, its admin socket and /metrics.
+type Service struct {
+	Messenger *messenger.Messenger
+	Stack     stack.Stack
+	Counters  *perfcounters.Registry
+
+	listenAddr string
+	parts      parts
+}
+
+// Start returns a running Service, which the caller must close.
+// It accepts no peer before [Service.Listen] or its Messenger's Listen.
+func (c *Config) Start(p Program) (*Service, error) {
+	s := &Service{Counters: cmp.Or(p.Counters, new(perfcounters.Registry)), listenAddr: c.settings.listenAddr()}
+	if err := s.start(c, p); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Service) start(c *Config, p Program) error {
+	o, err := c.MessengerOptions()
+	if err != nil {
+		return err
+	}
+	direct, err := c.settings.newStack(c.settings.stackType, s.Counters, p.Logger)
+	if err != nil {
+		return err
+	}
+	if s.Stack, err = c.settings.throughRouters(direct); err != nil {
+		return err
+	}
+	s.parts.add(s.Stack)
+
+	o.Stack, o.Handler, o.OnEvent, o.Counters, o.Logger = s.Stack, p.Handler, p.OnEvent, s.Counters, p.Logger
+	if p.Policy != nil {
+		o.Policy = func(peer messenger.Peer) messenger.Policy { return c.settings.withLimits(p.Policy(peer)) }
+	}
+	if s.Messenger, err = messenger.New(o); err != nil {
+		return err
+	}
+	s.parts.add(s.Messenger)
+
+	dump := admin.Command{
+		Prefix: "messenger dump", Help: "show each connection's state and queues, and the stack's",
+		Run: admin.Snapshot(func() messengerDump { return messengerDump{s.Messenger.Dump(), rdmaSnapshot(direct)} }),
+	}
+	commands := slices.Concat([]admin.Command{dump}, configCommands(c, s.Messenger), p.Commands)
+	return s.parts.publish(c, s.Counters, s.Messenger.Diagnose, commands, p.Logger)
+}
+
+type messengerDump struct {
+	messenger.Dump
+	RDMA *rdma.Snapshot `json:"rdma"` // nil on any other stack
+}
+
+func rdmaSnapshot(st stack.Stack) *rdma.Snapshot {
+	if st, ok := st.(*rdma.Stack); ok {
+		return new(st.Snapshot())
+	}
+	return nil
+}
+
+// Listen accepts peers at public_addr, and returns the address in use.
+func (s *Service) Listen(ctx context.Context) (net.Addr, error) {
+	if s.listenAddr == "" {
+		return nil, errors.New("config: public_addr is not set; give the HOST:PORT to listen on")
+	}
+	return s.Messenger.Listen(ctx, s.listenAddr)
+}
+
+// MetricsAddr returns the address that serves /metrics, or nil if there is none.
+func (s *Service) MetricsAddr() net.Addr { return s.parts.metricsAddr }
+
+// Close ends all of the Service. To deliver what is queued, call the
+// Messenger's Shutdown first. It may be called again. It waits for running
+// admin commands, so one of those must call it on another goroutine.
+func (s *Service) Close() error { return s.parts.close() }

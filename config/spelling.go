@@ -1,0 +1,87 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// optionName is the same for all spellings of one key.
+func optionName(key string) string {
+	return strings.Join(strings.FieldsFunc(strings.ToLower(key), func(r rune) bool {
+		return r == '_' || r == '-' || unicode.IsSpace(r)
+	}), "_")
+}
+
+// A vocabulary is the names of the options.
+type vocabulary []string
+
+func (v vocabulary) has(name string) bool { return slices.Contains(v, name) }
+
+// unknown is the error for a name that v does not have.
+func (v vocabulary) unknown(name string) error {
+	if isCephOnly(name) {
+		return fmt.Errorf("%s is an option of Ceph's that msgr does not have", name)
+	}
+	// Lustre's names, such as peer_credits, are ours without the prefix.
+	guess := nearest(name, v)
+	if i := slices.IndexFunc(v, func(o string) bool { return strings.HasSuffix(o, "_"+name) }); i >= 0 {
+		guess = v[i]
+	}
+	return fmt.Errorf("unknown option %.80q; the nearest is %s", name, guess)
+}
+
+// misspells reports whether a name that v does not have was meant as one of
+// ours, among keys that may belong to other programs.
+func (v vocabulary) misspells(name string) bool {
+	return !isCephOnly(name) && (strings.HasPrefix(name, "ms_async_rdma_") || strings.HasPrefix(name, "ms_router") ||
+		slices.ContainsFunc(v, func(o string) bool { return isSlip(name, o) }))
+}
+
+// isSlip reports whether word is a slip of the fingers away from right.
+func isSlip(word, right string) bool {
+	slips := 1
+	if len(right) >= 12 {
+		slips = 2
+	}
+	return distance(word, right, slips) <= slips
+}
+
+func nearest(word string, candidates []string) string {
+	const longest = 64 // no name is longer
+	word = word[:min(len(word), longest)]
+	return slices.MinFunc(candidates, func(a, b string) int { return distance(word, a, longest) - distance(word, b, longest) })
+}
+
+// distance counts the insertions, deletions, changes and swaps from a to b,
+// and gives up once they exceed limit.
+func distance(a, b string, limit int) int {
+	if len(a) > len(b)+limit || len(b) > len(a)+limit {
+		return limit + 1
+	}
+	width := len(b) + 1
+	rows := make([]int, 3*width)
+	older, above, row := rows[:width], rows[width:2*width], rows[2*width:]
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		older, above, row = above, row, older
+		row[0] = i + 1
+		for j := range len(b) {
+			change := above[j]
+			if a[i] != b[j] {
+				change++
+			}
+			row[j+1] = min(change, above[j+1]+1, row[j]+1)
+			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
+				row[j+1] = min(row[j+1], older[j-1]+1)
+			}
+		}
+		if slices.Min(row) > limit {
+			return limit + 1
+		}
+	}
+	return row[len(b)]
+}
