@@ -36,6 +36,10 @@ type Security struct {
 	DialAuth, ListenAuth   []Auth
 	DialModes, ListenModes []Mode
 
+	// MonitorModes, if set, takes the place of DialModes towards a real Ceph
+	// monitor under cephx, as Ceph's ms_mon_client_mode does.
+	MonitorModes []Mode
+
 	// Msgr20 offers only the older frame layout, msgr2.0. Without it that
 	// layout is still spoken to peers that know no other.
 	Msgr20 bool
@@ -49,6 +53,7 @@ func (s *Security) handshaker(name string) (*handshake.Handshaker, error) {
 		Entity: name, Keyring: s.Keyring, Revision0: s.Msgr20,
 		ClientMethods: translate(s.DialAuth, methods, &err), ServerMethods: translate(s.ListenAuth, methods, &err),
 		ClientModes: translate(s.DialModes, modes, &err), ServerModes: translate(s.ListenModes, modes, &err),
+		MonitorModes: translate(s.MonitorModes, modes, &err),
 	}
 	if err != nil {
 		return nil, err

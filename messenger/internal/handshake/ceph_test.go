@@ -50,6 +50,12 @@ func TestCephMonitor(t *testing.T) {
 			}
 		}
 	})
+	t.Run("monitors have modes of their own", func(t *testing.T) {
+		e := newEnd(t, Config{Keyring: keys, ClientModes: []Mode{ModeCRC}, MonitorModes: []Mode{ModeSecure}})
+		if got := logIn(t, e).Mode; got != ModeSecure {
+			t.Errorf("mode %v, want secure", got)
+		}
+	})
 	t.Run("the global id is kept", func(t *testing.T) {
 		e := newEnd(t, Config{Keyring: keys})
 		want := logIn(t, e).GlobalID

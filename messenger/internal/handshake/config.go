@@ -62,6 +62,7 @@ type Config struct {
 
 	ClientMethods, ServerMethods []Method
 	ClientModes, ServerModes     []Mode
+	MonitorModes                 []Mode // if set, for cephx to a Ceph monitor
 
 	Revision0 bool // offer only msgr2.0
 }
@@ -72,6 +73,7 @@ type Handshaker struct {
 	name           denc.Entity
 	keys           map[string]auth.Key
 	client, server offers
+	monitorModes   []Mode
 	supported      uint64 // banner bits
 
 	// A Ceph monitor grants the wallet's global id. Other messengers cannot,
@@ -89,6 +91,7 @@ func New(c Config) (*Handshaker, error) {
 		return nil, err
 	}
 	h := &Handshaker{ownType: cmp.Or(c.Type, name.Type), name: name, supported: featureExtended, ownID: newGlobalID()}
+	h.monitorModes = slices.Clone(c.MonitorModes)
 	if !c.Revision0 {
 		h.supported |= featureRevision1
 	}

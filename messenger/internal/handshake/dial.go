@@ -62,6 +62,9 @@ func (h *Handshaker) RenewAt() time.Time { return h.wallet.Load().RenewAt() }
 func (h *Handshaker) authenticate(x *exchange) (auth.Session, error) {
 	var failure error
 	for _, offer := range h.client {
+		if offer.method == MethodCephx && len(h.monitorModes) > 0 && x.PeerType == denc.TypeMon && !x.Extended {
+			offer.modes = h.monitorModes
+		}
 		attempt, err := h.begin(x, offer.method)
 		if err == nil {
 			var session auth.Session

@@ -133,6 +133,7 @@ func TestAgreement(t *testing.T) {
 		"msgr2.0, secure":         {Config{Keyring: aes}, Config{Keyring: aes, Revision0: true}, "client.admin", ModeSecure},
 		"monitors share a key":    {Config{Keyring: aes, Entity: "mon.b"}, Config{Keyring: aes}, "mon.", ModeSecure},
 		"the dialer's order wins": {Config{Keyring: aes, ClientModes: crcFirst}, Config{Keyring: aes, ServerModes: []Mode{ModeSecure, ModeCRC}}, "client.admin", ModeCRC},
+		"not a Ceph monitor":      {Config{Keyring: aes, MonitorModes: crcFirst}, Config{Keyring: aes, Entity: "mon.a", ServerModes: crcFirst}, "client.admin", ModeSecure},
 		"the listener insists":    {Config{Keyring: aes, ClientModes: crcFirst}, Config{Keyring: aes}, "client.admin", ModeSecure},
 		"an allowed fallback":     {Config{Keyring: aes, ClientMethods: either}, Config{}, "", ModeCRC},
 		"a listener for both":     {Config{}, Config{Keyring: aes, ServerMethods: either}, "", ModeCRC},
