@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -43,6 +44,13 @@ func (t *table) add(alarm bool, cells ...string) {
 		cells[i] = printable(cell)
 	}
 	t.rows = append(t.rows, row{cells: cells, alarm: alarm})
+}
+
+func (t *table) weighLast(weight float64) { t.rows[len(t.rows)-1].weight = weight }
+
+func (t table) heaviestFirst() table {
+	slices.SortStableFunc(t.rows, func(a, b row) int { return cmp.Compare(b.weight, a.weight) })
+	return t
 }
 
 // layOut stacks the tables that have rows. If they are too tall together, the

@@ -20,6 +20,7 @@ import (
 const (
 	shortestInterval = 100 * time.Millisecond
 	printedWidth     = 80
+	printedHeight    = 1 << 30 // all rows, with room for sums
 )
 
 func newTopCommand() *cobra.Command {
@@ -63,7 +64,7 @@ func printUpdates(ctx context.Context, out io.Writer, services []*service, inter
 		if pollAll(interval); ctx.Err() != nil {
 			return nil
 		}
-		if _, err := fmt.Fprintf(out, "%s\n\n", layOut(topTables(services), printedWidth, math.MaxInt, false)); err != nil {
+		if _, err := fmt.Fprintf(out, "%s\n\n", layOut(topTables(services), printedWidth, printedHeight, false)); err != nil {
 			return err
 		}
 	}

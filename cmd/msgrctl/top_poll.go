@@ -14,11 +14,13 @@ import (
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/rdma"
+	"github.com/asyncmsgr/msgr/stack/router"
 )
 
 const (
 	pollTimeout   = 3 * time.Second
 	workerSection = "AsyncMessenger::Worker-"
+	routerSection = "Router"
 )
 
 // A service is one socket that top watches, with its last two polls.
@@ -60,10 +62,11 @@ type poll struct {
 	findings   []stack.Finding
 	diagnosed  bool
 	dump       struct {
-		Messenger messenger.Dump
-		Stack     json.RawMessage // its shape is the stack's own
+		messenger.Dump
+		RDMA rdma.Snapshot
 	}
 	dumpedAt time.Time
+	router   *router.Snapshot // nil unless the service is one
 }
 
 func pollAfter(ctx context.Context, wait time.Duration, c admin.Client) poll {
@@ -82,8 +85,9 @@ func pollAfter(ctx context.Context, wait time.Duration, c admin.Client) poll {
 	var findingsErr error
 	p.findings, findingsErr = askFindings(ctx, c)
 	p.diagnosed, p.dumpedAt = findingsErr == nil, time.Now()
-	for _, err := range []error{histogramsErr, findingsErr, c.Call(ctx, "messenger dump", nil, &p.dump)} {
-		// A router or a Ceph daemon lacks some of the commands.
+	dumpErr, routerErr := c.Call(ctx, "messenger dump", nil, &p.dump), c.Call(ctx, "router dump", nil, &p.router)
+	for _, err := range []error{histogramsErr, findingsErr, dumpErr, routerErr} {
+		// No one kind of service has all the commands.
 		if _, refused := errors.AsType[*admin.Error](err); err != nil && !refused {
 			return poll{err: err}
 		}
@@ -91,11 +95,11 @@ func pollAfter(ctx context.Context, wait time.Duration, c admin.Client) poll {
 	return p
 }
 
-// total sums a counter over the messengers; found is false if none has it.
-func (p poll) total(name string) (sum uint64, found bool) {
+// total sums a counter over the sections of a family; found is false if none has it.
+func (p poll) total(family, name string) (sum uint64, found bool) {
 	for section, counters := range p.counters {
 		var n uint64
-		if strings.HasPrefix(section, workerSection) && json.Unmarshal(counters[name], &n) == nil {
+		if strings.HasPrefix(section, family) && json.Unmarshal(counters[name], &n) == nil {
 			sum, found = sum+n, true
 		}
 	}
@@ -117,13 +121,4 @@ func (p poll) latency(name string) *perfcounters.Distribution {
 		}
 	}
 	return d
-}
-
-// devices is empty unless the stack is RDMA.
-func (p poll) devices() []rdma.DeviceInfo {
-	var snapshot struct{ Devices []rdma.DeviceInfo }
-	if json.Unmarshal(p.dump.Stack, &snapshot) != nil {
-		return nil
-	}
-	return snapshot.Devices
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,34 +15,42 @@ import (
 const unknown = "-"
 
 func topTables(services []*service) []table {
-	return []table{ratesTable(services), stallsTable(services), latencyTable(services), poolsTable(services), peersTable(services)}
+	var tables []table
+	for _, build := range []func([]*service) table{
+		ratesTable, stallsTable, peersTable, routersTable, sourcesTable, latencyTable, poolsTable,
+	} {
+		tables = append(tables, build(services))
+	}
+	return tables
+}
+
+func (s *service) level(family, name string) string {
+	if n, found := s.now.total(family, name); found {
+		return shortCount(float64(n))
+	}
+	return unknown
+}
+
+func (s *service) rate(family, name string, format func(float64) string) string {
+	before, hadIt := s.before.total(family, name)
+	now, hasIt := s.now.total(family, name)
+	if !hadIt || !hasIt || now < before { // after `perf reset` or a restart
+		return unknown
+	}
+	return format(float64(now-before) / s.now.at.Sub(s.before.at).Seconds())
 }
 
 func ratesTable(services []*service) table {
 	t := newTable("#", "<SOCKET", "<NAME", "CONNS", "RX/s", "TX/s", "RX B/s", "TX B/s", "FAULTS", "STALLS")
 	for _, s := range services {
-		level := func(name string) string {
-			if n, found := s.now.total(name); found {
-				return shortCount(float64(n))
-			}
-			return unknown
-		}
-		rate := func(name string, format func(float64) string) string {
-			before, hadIt := s.before.total(name)
-			now, hasIt := s.now.total(name)
-			if !hadIt || !hasIt || now < before { // after `perf reset` or a restart
-				return unknown
-			}
-			return format(float64(now-before) / s.now.at.Sub(s.before.at).Seconds())
-		}
 		stalls := unknown
 		if s.now.diagnosed {
 			stalls = strconv.Itoa(len(s.now.findings))
 		}
 		t.add(s.now.err != nil || len(s.now.findings) > 0,
-			s.number, s.label, cmp.Or(s.now.dump.Messenger.Name, unknown), level("msgr_active_connections"),
-			rate("msgr_recv_messages", shortCount), rate("msgr_send_messages", shortCount),
-			rate("msgr_recv_bytes", shortBytes), rate("msgr_send_bytes", shortBytes), level("msgr_faults"), stalls)
+			s.number, s.label, cmp.Or(s.now.dump.Name, unknown), s.level(workerSection, "msgr_active_connections"),
+			s.rate(workerSection, "msgr_recv_messages", shortCount), s.rate(workerSection, "msgr_send_messages", shortCount),
+			s.rate(workerSection, "msgr_recv_bytes", shortBytes), s.rate(workerSection, "msgr_send_bytes", shortBytes), s.level(workerSection, "msgr_faults"), stalls)
 	}
 	return t
 }
@@ -64,7 +71,7 @@ func stallsTable(services []*service) table {
 func latencyTable(services []*service) table {
 	t := newTable("#", "SEND QUEUE p50/p99", "AWAITING ACK", "INBOX", "HANDLER")
 	for _, s := range services {
-		if _, isMessenger := s.now.total("msgr_recv_messages"); !isMessenger {
+		if _, isMessenger := s.now.total(workerSection, "msgr_recv_messages"); !isMessenger {
 			continue
 		}
 		cells := []string{s.number}
@@ -83,7 +90,7 @@ func latencyTable(services []*service) table {
 func poolsTable(services []*service) table {
 	t := newTable("#", "<POOL", "<DEVICE", "CHUNK", "POSTED", "INQUEUE", "FREE", "TOTAL", "LIMIT")
 	for _, s := range services {
-		for _, device := range s.now.devices() {
+		for _, device := range s.now.dump.RDMA.Devices {
 			for _, p := range device.Pools {
 				t.add(p.Free == 0 && p.Total == p.Limit, s.number, p.Name, device.Name, shortBytes(float64(p.ChunkSize)),
 					strconv.Itoa(p.Posted), strconv.Itoa(p.InQueue), strconv.Itoa(p.Free), strconv.Itoa(p.Total), strconv.Itoa(p.Limit))
@@ -98,13 +105,13 @@ func peersTable(services []*service) table {
 	t := newTable("#", "<PEER", "<NAME", "<VIA", "RX/s", "TX/s", "QUEUED", "INBOX", "CRED", "<STATE")
 	for _, s := range services {
 		before, stalled := make(map[string]messenger.ConnDump), make(map[string]bool)
-		for _, c := range s.before.dump.Messenger.Conns {
+		for _, c := range s.before.dump.Conns {
 			before[c.Addr] = c
 		}
 		for _, f := range s.now.findings {
 			stalled[f.Peer] = true
 		}
-		for _, c := range s.now.dump.Messenger.Conns {
+		for _, c := range s.now.dump.Conns {
 			received, sent, credits, weight := unknown, unknown, unknown, 0.0
 			if old, ok := before[c.Addr]; ok && old.Received <= c.Received && old.Sent <= c.Sent {
 				seconds := s.now.dumpedAt.Sub(s.before.dumpedAt).Seconds()
@@ -122,11 +129,40 @@ func peersTable(services []*service) table {
 			}
 			t.add(c.State != "open", s.number, c.Addr, c.Name, cmp.Or(c.Socket.Provider, unknown), received, sent,
 				shortBytes(float64(max(c.QueuedBytes, c.UnackedBytes))), shortCount(float64(c.InboxMessages)), credits, c.State)
-			t.rows[len(t.rows)-1].weight = weight
+			t.weighLast(weight)
 		}
 	}
-	slices.SortStableFunc(t.rows, func(a, b row) int { return cmp.Compare(b.weight, a.weight) })
+	return t.heaviestFirst()
+}
+
+func routersTable(services []*service) table {
+	t := newTable("#", "<ROUTER", "STREAMS", "FWD B/s", "BACK B/s", "WAITING", "FREE", "MIN", "BUFFERS")
+	for _, s := range services {
+		if r := s.now.router; r != nil {
+			t.add(r.Pool.Free == 0, s.number, r.Listen, s.level(routerSection, "streams"),
+				s.rate(routerSection, "forward_bytes", shortBytes), s.rate(routerSection, "back_bytes", shortBytes),
+				s.level(routerSection, "buffer_waiters"), strconv.Itoa(r.Pool.Free), strconv.Itoa(r.Pool.MinFree), strconv.Itoa(r.Pool.Total))
+		}
+	}
 	return t
+}
+
+// sourcesTable puts those first that hold the most buffers.
+func sourcesTable(services []*service) table {
+	t := newTable("#", "<SOURCE", "STREAMS", "WAITS", "FREE", "MIN", "CREDITS")
+	for _, s := range services {
+		if s.now.router == nil {
+			continue
+		}
+		for _, p := range s.now.router.Peers {
+			if c := p.Credits; len(p.Streams) > 0 {
+				t.add(c.Free == 0, s.number, p.Peer, strconv.Itoa(len(p.Streams)), shortCount(float64(p.Waits)),
+					strconv.Itoa(c.Free), strconv.Itoa(c.MinFree), strconv.Itoa(c.Total))
+				t.weighLast(float64(c.Total - c.Free))
+			}
+		}
+	}
+	return t.heaviestFirst()
 }
 
 func shortCount(n float64) string      { return short(n, 1000, "", "k", "M", "G", "T") }
