@@ -1,0 +1,3 @@
+// Package consumers tests a whole service against the stock programs that
+// operators point at it: ceph, collectd and promtool.
+package consumers
