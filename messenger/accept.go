@@ -200,14 +200,6 @@ func (in *incoming) claimSocket() error {
 	return in.socket.SetDeadline(time.Time{})
 }
 
-func (c *Conn) checkEntityLocked(entity string) error {
-	// A listener proves no name, so of a peer that we dialled we know none yet.
-	if entity == c.entity || c.entity == "" && c.peer.Dialed {
-		return nil
-	}
-	return fmt.Errorf("%w: %q asked for that of %q", errNotTheirSession, entity, c.entity)
-}
-
 func (c *Conn) serverIdentLocked() *answer {
 	id := c.m.ident(c.state.Local, c.lossless, c.state.ServerCookie)
 	return &answer{msgr2.TagServerIdent, id.Encode(msgr2.TagServerIdent)}

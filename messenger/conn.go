@@ -27,6 +27,7 @@ type Conn struct {
 	mu         sync.Mutex // guards the rest, and the link's shared fields
 	state      session.State
 	entity     string // who may resume the session; the first to do so, if we dialled
+	keyed      bool   // a socket has used cephx, so all later ones must
 	link       *link  // nil between sockets
 	remoteAddr net.Addr
 	err        error // why it ended

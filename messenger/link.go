@@ -58,6 +58,7 @@ func (c *Conn) attachLocked(socket stack.Socket, shaken *handshake.Result, first
 	l.decoder.Configure(&c.m.pools.memory, maxControlFrame, c.policy.MaxMessage)
 	c.link, c.remoteAddr = l, socket.RemoteAddr()
 	c.secure.Store(l.encoder.Secure())
+	c.keyed = shaken.Method == handshake.MethodCephx
 	c.health.restart(c.m.now())
 
 	c.ackLocked(peerHas)

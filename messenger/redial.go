@@ -1,6 +1,7 @@
 package messenger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,7 +89,7 @@ func (c *Conn) resume(out *outgoing) error {
 	m := c.m
 	for range mostRounds {
 		c.mu.Lock()
-		if err := out.ctx.Err(); err != nil {
+		if err := cmp.Or(out.ctx.Err(), c.checkListenerLocked(out.shaken)); err != nil {
 			c.mu.Unlock()
 			return err
 		}

@@ -325,6 +325,70 @@ func TestAnotherEntitysSessionCannotBeTaken(t *testing.T) {
 	}
 }
 
+func TestSessionThatWeDialledIsKeptForThePeerThatAnswered(t *testing.T) {
+	for _, thief := range []string{"osd.3", "mds.2", "no key"} {
+		synctest.Test(t, func(t *testing.T) {
+			network, keys := stacktest.NewNetwork(0), keyringOf(t, cephx.AES, "osd.1", "osd.2", "osd.3", "mds.2")
+			as := func(name string) messenger.Options {
+				return messenger.Options{Name: name, Handler: echo, Policy: delivery(messenger.LosslessPeer), Security: messenger.Security{
+					Keyring: keys, ListenAuth: []messenger.Auth{messenger.AuthCephx, messenger.AuthNone},
+				}}
+			}
+			one, two := start(t, network, hostA, as("osd.1")), start(t, network, hostB, as("osd.2"))
+			c := one.dial(two)
+			options := as(thief)
+			if thief == "no key" {
+				options.Name, options.Security = "osd.2", messenger.Security{}
+			}
+			options.Advertise = two.addr
+			if _, err := start(t, network, hostC, options).Dial(t.Context(), one.addr); err == nil {
+				t.Fatalf("%s took the place of osd.2", thief)
+			}
+			if one.count("msgr_auth_failures") == 0 || one.logged("another entity", "osd.2") == 0 {
+				t.Errorf("%s was not counted and logged:\n%s", thief, &one.log)
+			}
+			wantEchoed(t, c, "still with osd.2")
+
+			crash(network, two, hostB, hostA)
+			start(t, network, hostB, as("osd.2")).dial(one)
+		})
+	}
+}
+
+func TestSessionBegunWithCephxNeverResumesWithout(t *testing.T) {
+	withVault(t, nil, func(t *testing.T, v vault) {
+		options := v.alice()
+		options.Policy, options.Security.DialAuth = delivery(messenger.Lossless), []messenger.Auth{messenger.AuthCephx, messenger.AuthNone}
+		alice := start(t, v.network, hostB, options)
+		callThrough(t, alice, v.addr, "first")
+		crash(v.network, v.node, hostA, hostB)
+
+		host := v.network.Host(hostA)
+		defer host.Close()
+		l, err := host.Listen(t.Context(), v.addr)
+		if err != nil {
+			t.Fatal(err)
+		}
+		socket, err := l.Accept()
+		if err != nil {
+			t.Fatal(err)
+		}
+		impostor, err := handshake.New(handshake.Config{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		shaken, err := impostor.Accept(socket)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if tag, _, err := shaken.Framer.ReadFrame(1000); err == nil {
+			t.Errorf("a listener without the key got a frame with tag %d", tag)
+		}
+		synctest.Wait()
+		alice.wantCounts(map[string]int64{"msgr_auth_failures": 1})
+	})
+}
+
 func clientIdentIn(t *testing.T, recording []byte) msgr2.Ident {
 	t.Helper()
 	const bannerSize = 26
