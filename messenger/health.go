@@ -3,6 +3,8 @@ package messenger
 import (
 	"fmt"
 	"time"
+
+	"github.com/asyncmsgr/msgr/internal/stalllog"
 )
 
 const (
@@ -108,7 +110,7 @@ func (c *Conn) observeLocked(now time.Duration) {
 
 // patrol enforces the Conns' timeouts, sends keepalives, and logs stalls.
 func (m *Messenger) patrol() {
-	logged := stallLog{}
+	logged := stalllog.Log{}
 	for conns := 0; ; {
 		pause := patrolInterval + time.Duration(conns)*patrolPerConn
 		due := m.now() + pause
@@ -118,7 +120,7 @@ func (m *Messenger) patrol() {
 		// If our own process was stopped, the peers' silence means nothing.
 		late := m.now()-due > stallAge
 		conns = 0
-		logged.update(m.options.Logger, m.diagnose(func(c *Conn, now time.Duration) {
+		logged.Update(m.options.Logger, m.diagnose(func(c *Conn, now time.Duration) {
 			conns++
 			if late {
 				c.health.restart(now)
