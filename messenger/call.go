@@ -48,7 +48,7 @@ func (c *Conn) Call(ctx context.Context, req *Message) (*Message, error) {
 		case reply = <-waiter.reply:
 		case <-done:
 			if c.abandon(waiter) {
-				return nil, outcomeUnknown(contextError(ctx))
+				return nil, outcomeUnknown(waitError(ctx))
 			}
 			reply = <-waiter.reply
 		}

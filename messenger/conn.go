@@ -198,7 +198,17 @@ func (c *Conn) refusalLocked(ctx context.Context) error {
 	if c.err != nil {
 		return c.err
 	}
-	return contextError(ctx)
+	return waitError(ctx)
+}
+
+// waitError is contextError for the methods of a Conn. A cause that tells of
+// another message or Conn is kept only as text, or callers would act on it.
+func waitError(ctx context.Context) error {
+	err := contextError(ctx)
+	if err != nil && (errors.Is(err, ErrNotSent) || errors.Is(err, ErrOutcomeUnknown) || errors.Is(err, net.ErrClosed)) {
+		return fmt.Errorf("%w: %s", ctx.Err(), context.Cause(ctx).Error())
+	}
+	return err
 }
 
 // contextError is ctx.Err with the cause, if there is one besides.

@@ -85,7 +85,7 @@ func (c *Conn) diagnoseLocked(findings []stack.Finding, now time.Duration) []sta
 				c.peer, size(l.missing), c.policy.StallTimeout),
 			"Check whether the peer's process is frozen or its link is down. Other peers go on meanwhile.")
 	}
-	if lasted := h.answered.age(now); l.paused && l.overBudget && lasted >= stallAge {
+	if lasted := age(now, l.overBudget); l.paused && lasted >= stallAge {
 		total := &c.m.recvBudget
 		report(stack.RxPoolExhausted, lasted,
 			fmt.Sprintf("Reading from %s is paused: all connections together hold %s of the %s allowed for received messages.",

@@ -5,7 +5,7 @@ import (
 	"net"
 )
 
-// Every error of Send, Reply, Call and Flush matches one of these two.
+// Every error of Send, Reply, Call and Flush matches exactly one of these two.
 var (
 	// ErrNotSent means that the peer will never see the message, so a retry is safe.
 	ErrNotSent = errors.New("messenger: not sent")
@@ -36,6 +36,7 @@ var (
 
 var (
 	errClosedHere      = errors.New("the connection was closed")
+	errHandlerExited   = errors.New("the Handler or OnEvent panicked, or called runtime.Goexit")
 	errMessengerClosed = closedError{errors.New("the messenger was closed")}
 )
 

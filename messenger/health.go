@@ -49,8 +49,15 @@ type health struct {
 	draining   mark // the write that is blocked; moves while none is
 	frame      mark // the frame under way; moves while there is none
 	movement   mark // anything that could end a stall of both directions
-	writeAlive mark // moves until a write fails
+	writable   mark // moves until a write fails
+	writeAlive mark // the same, and while reading is paused
 	missing    int  // when frame last moved
+
+	// Only a write that was seen to wait shows, by ending, that the peer reads.
+	// On a socket that cannot tell whether it would wait, all count as blocked.
+	sawBlocked bool
+	waitsEnded uint64
+	lastWrites uint64 // link.blockedWrites at the last look
 
 	probed     time.Duration // the last probe
 	unanswered time.Duration // the first probe since the peer last answered; else 0
@@ -63,7 +70,7 @@ type health struct {
 
 // restart forgets all silence so far.
 func (h *health) restart(now time.Duration) {
-	for _, k := range []*mark{&h.heard, &h.answered, &h.wrote, &h.draining, &h.frame, &h.movement, &h.writeAlive} {
+	for _, k := range []*mark{&h.heard, &h.answered, &h.wrote, &h.draining, &h.frame, &h.movement, &h.writable, &h.writeAlive} {
 		k.since = now
 	}
 	h.probed, h.unanswered = now, 0
@@ -84,8 +91,12 @@ func (c *Conn) observeLocked(now time.Duration) {
 	if l == nil {
 		return
 	}
+	if h.sawBlocked && l.blockedWrites != h.lastWrites {
+		h.waitsEnded++
+	}
+	h.sawBlocked, h.lastWrites = l.blocked, l.blockedWrites
 	frames := l.frames + l.keepalives + l.echoes
-	answers := l.frames + l.echoes + l.blockedWrites + uint64(l.missing)
+	answers := l.frames + l.echoes + h.waitsEnded + uint64(l.missing)
 	h.heard.observe(answers+l.keepalives, now)
 	if h.answered.observe(answers, now) {
 		h.unanswered = 0
@@ -97,11 +108,11 @@ func (c *Conn) observeLocked(now time.Duration) {
 	if h.frame.observe(frames, now) || l.missing == 0 || l.missing > h.missing || h.missing-l.missing >= leastProgress {
 		h.frame.since, h.missing = now, l.missing
 	}
-	if h.movement.observe(c.inbox.handled+l.frames+l.blockedWrites, now); !l.paused || c.waiters == 0 {
+	if h.movement.observe(c.inbox.handled+l.frames+h.waitsEnded, now); !l.paused || c.waiters == 0 {
 		h.movement.since = now
 	}
 	if l.writeErr == nil {
-		h.writeAlive.since = now
+		h.writable.since, h.writeAlive.since = now, now
 	}
 	if l.paused { // we cannot blame the peer for what we do not read
 		h.heard.since, h.frame.since, h.writeAlive.since, h.unanswered = now, now, now, 0
@@ -144,6 +155,9 @@ func (c *Conn) enforceLocked(now time.Duration) {
 				ErrSessionExpired, c.policy.SessionTimeout, h.faultText()))
 		}
 	case l.writeErr != nil && h.writeAlive.age(now) >= patrolInterval:
+		l.failLocked(l.writeErr)
+	case l.writeErr != nil && c.lossless && h.writable.age(now) >= min(linger, c.policy.StallTimeout/2):
+		// The paused reader may never come to the fault, and what it leaves is replayed.
 		l.failLocked(l.writeErr)
 	case h.movement.age(now) >= c.policy.StallTimeout:
 		counters.stalled.Inc()

@@ -3,11 +3,12 @@ package messenger
 import "time"
 
 // An inbox holds what arrives while the Handler is busy. The reader pauses
-// when its bytes reach Policy.RecvBytes.
+// when the bytes that wait reach Policy.RecvBytes.
 type inbox struct {
 	first, last *arrival
 	messages    int
 	bytes       int // with the large messages being read or handled
+	handling    int // the part of bytes that the Handler has
 
 	busy   bool  // a goroutine has the handling role
 	inline *link // the link whose reader that is, until it passes the reading on
@@ -17,6 +18,10 @@ type inbox struct {
 	onMessage bool          // not on an event
 	current   uint16        // the type of its message
 }
+
+// waiting leaves out the message being handled, or the Handler of a large one
+// could never get the reply to a Call.
+func (b *inbox) waiting() int { return b.bytes - b.handling }
 
 // handleAndUnlock runs the Handler on the reader's goroutine, since a hop to
 // another would double the round trip. If it blocks or runs long, a new
@@ -57,7 +62,15 @@ func (c *Conn) passReadingLocked() {
 
 // handleLocked unlocks while it gives a to the application, and releases a.
 func (c *Conn) handleLocked(a *arrival) {
-	m, cost := c.m, a.cost
+	m, returned := c.m, false
+	defer func() {
+		if !returned {
+			c.abandonHandling(a)
+		}
+	}()
+	if c.inbox.handling = a.cost; a.cost != 0 {
+		c.resumeIfRoomLocked()
+	}
 	if a.event != 0 {
 		c.mu.Unlock()
 		m.options.OnEvent(c.handlerCtx, c, a.event)
@@ -70,11 +83,36 @@ func (c *Conn) handleLocked(a *arrival) {
 			m.counters.timeHandler(timed, a.queued, m.now())
 		}
 	}
+	returned = true
 	a.release()
 	c.mu.Lock()
+	c.handledLocked()
+}
+
+func (c *Conn) handledLocked() {
+	cost := c.inbox.handling
 	c.inbox.handled++
-	c.inbox.since, c.inbox.onMessage, c.inbox.current = 0, false, 0
+	c.inbox.since, c.inbox.onMessage, c.inbox.current, c.inbox.handling = 0, false, 0, 0
 	c.freeRecvLocked(cost)
+}
+
+// abandonHandling runs on a goroutine that is panicking or exiting in the
+// application's code. To go on with the next message would leave a gap.
+func (c *Conn) abandonHandling(a *arrival) {
+	c.mu.Lock()
+	c.dropInboxLocked()
+	c.endLocked(errHandlerExited)
+	c.handledLocked()
+	c.mu.Unlock()
+	a.release()
+	go c.drain()
+}
+
+// drain has the handling role until the inbox is empty.
+func (c *Conn) drain() {
+	c.mu.Lock()
+	c.drainLocked()
+	c.mu.Unlock() // not deferred: the application's code runs unlocked, and may never return
 }
 
 func (c *Conn) drainLocked() {
@@ -120,8 +158,12 @@ func (c *Conn) freeRecvLocked(cost int) {
 	}
 	c.inbox.bytes -= cost
 	c.recvAccount.trim(&c.m.recvBudget, c.inbox.bytes)
+	c.resumeIfRoomLocked()
+}
+
+func (c *Conn) resumeIfRoomLocked() {
 	// Waking the reader for each message would cost more than the message.
-	if limit := c.policy.RecvBytes; c.inbox.bytes <= limit-limit/8 {
+	if limit := c.policy.RecvBytes; c.inbox.waiting() <= limit-limit/8 {
 		c.resumeReadingLocked()
 	}
 }
@@ -136,11 +178,7 @@ func (c *Conn) postEventLocked(e Event) {
 	c.pushLocked(a)
 	if !c.inbox.busy {
 		c.inbox.busy = true
-		go func() {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.drainLocked()
-		}()
+		go c.drain()
 	}
 }
 

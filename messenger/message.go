@@ -12,6 +12,7 @@ import (
 // A Handler gets one Conn's messages in order, one at a time. It may block,
 // send and call. m is good until it returns, and must not be written to.
 // ctx ends with the Conn; pass it to Send, Reply and Call.
+// A panic is not recovered, and [runtime.Goexit] ends the Conn.
 type Handler func(ctx context.Context, c *Conn, m *Message)
 
 // A Message is one msgr2 message.
@@ -34,14 +35,18 @@ type Message struct {
 func (m *Message) Retain() *Message {
 	var kept *arrival
 	var memory *stack.Pool
-	if home := m.home; home != nil && home.pools != nil {
+	home := m.home
+	if home != nil && m != &home.Message {
+		home = nil // a copy, whose fields may lie elsewhere
+	}
+	if home != nil && home.pools != nil {
 		kept, memory = home.pools.newArrival(), &home.pools.memory
 	} else {
 		kept = new(arrival)
 	}
 	kept.Message, kept.owned = *m, true
-	if m.home != nil && m.home.head.Owner() != nil {
-		kept.head = m.home.head.Retain()
+	if home != nil && home.head.Owner() != nil {
+		kept.head = home.head.Retain()
 	} else if len(m.Front)+len(m.Middle) > 0 {
 		kept.copyHead(memory)
 	}
@@ -100,17 +105,19 @@ func (a *arrival) take(f *msgr2.Frame) {
 
 func (a *arrival) size() int { return len(a.Front) + len(a.Middle) + a.Data.Len() }
 
+// smallPiece is the most that is copied rather than left to pin the buffer that it lies in.
+const smallPiece = 8 << 10
+
 // compact moves a small message to memory of its own, so that while it waits
 // it does not pin a large read buffer or a registered chunk.
 func (a *arrival) compact() {
-	const largest = 8 << 10
 	memory := &a.pools.memory
-	if n := len(a.Front) + len(a.Middle); n > 0 && n <= largest {
+	if n := len(a.Front) + len(a.Middle); n > 0 && n <= smallPiece {
 		defer a.head.Release()
 		a.copyHead(memory)
 	}
 	for i, piece := range a.data {
-		if piece.Len() <= largest {
+		if piece.Len() <= smallPiece {
 			a.data[i] = memory.Retain(stack.Borrow(piece.Bytes()))
 			piece.Release()
 		}

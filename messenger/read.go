@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"time"
 
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 )
@@ -15,7 +16,7 @@ type readState struct {
 	inBatch, moreToRead bool
 
 	paused     bool          // for want of room
-	overBudget bool          // in the total, not in the Conn
+	overBudget time.Duration // since when the total, not the Conn, has lacked it; else 0
 	resume     chan struct{} // capacity 1; made at the first pause
 
 	// Counts, for the patrol to see movement.
@@ -114,7 +115,7 @@ func (l *link) awaitRoomLocked(cost int) bool {
 	c := l.c
 	for waited := false; c.link == l; waited = true {
 		var retry <-chan struct{}
-		if c.inbox.bytes < c.policy.RecvBytes {
+		if c.inbox.waiting() < c.policy.RecvBytes {
 			if retry = c.recvAccount.cover(&c.m.recvBudget, c.inbox.bytes+cost); retry == nil {
 				c.inbox.bytes += cost
 				return true
@@ -129,7 +130,12 @@ func (l *link) awaitRoomLocked(cost int) bool {
 		if l.resume == nil {
 			l.resume = make(chan struct{}, 1)
 		}
-		l.paused, l.overBudget, l.inBatch = true, retry != nil, false
+		if retry == nil {
+			l.overBudget = 0
+		} else if !waited || l.overBudget == 0 {
+			l.overBudget = c.m.now()
+		}
+		l.paused, l.inBatch = true, false
 		c.startWriterLocked()
 		c.mu.Unlock()
 		select {

@@ -15,6 +15,10 @@ import (
 // sees the acks only after those answers.
 const overdraft = 3
 
+// Once acks are this late, small counted pieces are copied for replay. Each may
+// be a slice of a large read buffer, which Policy.SendBytes does not count.
+const lateAck = 50 * time.Millisecond
+
 // An unacked message is kept for replay.
 type unacked struct {
 	header msgr2.Header
@@ -25,7 +29,7 @@ type unacked struct {
 
 // Send queues m, and waits while the queue is full. An error means that m was
 // not queued. On return the caller may reuse m and all that it borrows.
-// Counted Buffers are retained, and must not change until they are recycled.
+// Counted Buffers may be retained, and must not change until they are recycled.
 func (c *Conn) Send(ctx context.Context, m *Message) error {
 	if m.TID&callBit != 0 {
 		return notSent(errors.New("a TID with the top bit set belongs to Call; answer with Reply, or clear the TID"))
@@ -77,7 +81,11 @@ func (c *Conn) send(ctx context.Context, m *Message, tid uint64, kind sendKind, 
 	if c.lossless {
 		kept := c.replay.Push()
 		kept.header, kept.cost, kept.queued = header, cost, c.m.now()
-		kept.body.Retain(body, &c.m.pools.memory)
+		copyUpTo := 0
+		if kept.queued-c.replay.At(0).queued >= lateAck {
+			copyUpTo = smallPiece
+		}
+		kept.body.Retain(body, &c.m.pools.memory, copyUpTo)
 		c.unackedBytes += cost
 		body = &kept.body
 	}

@@ -28,7 +28,8 @@ func (b *Body) Sum() {
 }
 
 // Retain makes b a counted copy of src. It reuses the capacity of b.Data.
-func (b *Body) Retain(src *Body, pool *stack.Pool) {
+// Counted pieces of up to copyUpTo bytes are copied, as borrowed ones are.
+func (b *Body) Retain(src *Body, pool *stack.Pool, copyUpTo int) {
 	*b = Body{Data: b.Data[:0], sums: src.sums, summed: src.summed}
 	if src.Front.Len() > 0 {
 		b.Front = pool.Retain(src.Front)
@@ -37,6 +38,9 @@ func (b *Body) Retain(src *Body, pool *stack.Pool) {
 		b.Middle = pool.Retain(src.Middle)
 	}
 	for _, piece := range src.Data {
+		if piece.Len() <= copyUpTo {
+			piece = stack.Borrow(piece.Bytes())
+		}
 		if piece.Len() > 0 {
 			b.Data = append(b.Data, pool.Retain(piece))
 		}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"math"
 )
 
 // A Tag is the kind of a frame.
@@ -137,10 +138,14 @@ func (p *preamble) parse(src []byte) error {
 	if p.count < 1 || p.count > maxSegments || p.count > 1 && p.tag != TagMessage {
 		return fmt.Errorf("%w: tag %d with %d segments", ErrMalformed, p.tag, p.count)
 	}
+	var total uint64
 	for i := range p.count {
-		p.lengths[i] = int(le.Uint32(src[2+6*i:]))
+		length := le.Uint32(src[2+6*i:])
+		p.lengths[i], total = int(length), total+uint64(length)
 	}
 	switch {
+	case total > math.MaxInt/2: // where int has 32 bits, a negative size would pass every limit
+		return fmt.Errorf("%w: %d bytes, more than this machine can address", ErrTooLarge, total)
 	case src[26] != 0:
 		return fmt.Errorf("%w: flags %#x, though compression was not agreed", ErrMalformed, src[26])
 	case p.count > 1 && p.lengths[p.count-1] == 0:
