@@ -109,12 +109,13 @@ func (in *incoming) start(id *msgr2.Ident) (refusal *answer, err error) {
 			return nil, err
 		}
 	}
+	replaces := earlier != nil || m.makeRoom()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := in.claimSocket(); err != nil {
 		return nil, err
 	}
-	if err := m.adoptLocked(c); err != nil {
+	if err := m.adoptLocked(c, replaces); err != nil {
 		return nil, err
 	}
 	c.attachLocked(in.socket, in.shaken, c.serverIdentLocked(), 0)

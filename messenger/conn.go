@@ -121,6 +121,7 @@ func (c *Conn) endLocked(cause error) {
 	c.m.forgetSession(c)
 	c.cancel(c.err)
 	c.stopRedialLocked()
+	c.noteAbsenceLocked(false)
 	c.failCallsLocked()
 	c.notifyLocked()
 	if c.link != nil {

@@ -237,7 +237,7 @@ func (d *dialing) establish(out *outgoing, id *msgr2.Ident) (*Conn, error) {
 	if err := out.keep(); err != nil {
 		return nil, err
 	}
-	if err := m.adoptLocked(c); err != nil {
+	if err := m.adoptLocked(c, false); err != nil {
 		return nil, errRefused{err}
 	}
 	c.attachLocked(out.socket, out.shaken, nil, 0)

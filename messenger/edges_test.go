@@ -208,3 +208,27 @@ func TestBriefWaitForTheTotalIsNoFinding(t *testing.T) {
 		time.Sleep(2 * time.Second)
 	})
 }
+
+func TestAbandonedSessionsKeepNoRealPeerOut(t *testing.T) {
+	simulate(t, func(t *testing.T, network *stacktest.Network) {
+		server := start(t, network, hostA, messenger.Options{Policy: policy(lossless), MaxConns: 3, Handler: echo})
+		staying := start(t, network, hostC, messenger.Options{})
+		first := staying.dial(server)
+		settle()
+		network.Cut(hostA, hostC) // it comes back, and so is not the longest away
+		for range 2 {
+			gone := start(t, network, hostB, messenger.Options{})
+			gone.dial(server)
+			crash(network, gone, hostB, hostA)
+			settle()
+		}
+		if _, err := staying.Dial(t.Context(), server.addr); err == nil {
+			t.Error("a session gave way before its peer had time to return")
+		}
+		time.Sleep(5 * time.Second)
+		wantEcho(t, staying.dial(server), 10)
+		wantEcho(t, first, 10)
+		wantError(t, "the longest away", server.accepted(1).Err(), messenger.ErrSessionExpired)
+		server.wantCounts(map[string]int64{"msgr_active_connections": 3})
+	})
+}

@@ -23,7 +23,8 @@ var (
 	// ErrPeerReset means that the peer restarted, or gave up on the session.
 	ErrPeerReset = errors.New("the peer lost the session")
 
-	// ErrSessionExpired means that there was no socket for Policy.SessionTimeout.
+	// ErrSessionExpired means that there was no socket for Policy.SessionTimeout,
+	// or for a few seconds while new peers pressed on Options.MaxConns.
 	ErrSessionExpired = errors.New("the session expired")
 
 	// ErrStalled means that both directions were blocked for Policy.StallTimeout.

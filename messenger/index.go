@@ -1,9 +1,11 @@
 package messenger
 
 import (
+	"container/list"
 	"errors"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/asyncmsgr/msgr/internal/denc"
 )
@@ -15,6 +17,7 @@ type sessionIndex struct {
 	resumable map[sessionKey]*Conn
 	shared    map[netip.AddrPort]*Conn // LosslessPeers, by the address they listen on
 	claims    map[netip.AddrPort]*claim
+	absent    list.List // of accepted *Conn with no socket, the longest without first
 }
 
 type sessionKey struct {
@@ -50,14 +53,62 @@ func (c *Conn) isShared() bool {
 
 var errTooManyConns = errors.New("too many connections")
 
-// adoptLocked enters a new Conn, whose lock the caller holds until it has a link.
-func (m *Messenger) adoptLocked(c *Conn) error {
+// leastAbsence is how long a session is safe from makeRoom after it lost its socket.
+const leastAbsence = 5 * time.Second
+
+// noteAbsenceLocked records whether c waits for its peer to return.
+func (c *Conn) noteAbsenceLocked(absent bool) {
+	if c.peer.Dialed || absent == (c.redialing.place != nil) {
+		return
+	}
+	m := c.m
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if absent {
+		c.redialing.place = m.index.absent.PushBack(c)
+	} else {
+		m.index.absent.Remove(c.redialing.place)
+		c.redialing.place = nil
+	}
+}
+
+// makeRoom ends the session that has been without a socket longest, if the
+// Messenger is full. A peer that has gone pays nothing to hold its place.
+func (m *Messenger) makeRoom() (made bool) {
+	var c *Conn
+	m.mu.Lock()
+	if oldest := m.index.absent.Front(); oldest != nil && !m.closing && len(m.conns) >= m.options.MaxConns {
+		c = oldest.Value.(*Conn)
+	}
+	m.mu.Unlock()
+	if c == nil {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	lasted := m.now() - c.redialing.since
+	if c.redialing.place == nil || lasted < leastAbsence {
+		return false
+	}
+	m.counters.expired.Inc()
+	c.endLocked(fmt.Errorf("%w: no socket for %v, and a new peer needed its place (Options.MaxConns is %d)",
+		ErrSessionExpired, tenths(lasted), m.options.MaxConns))
+	return true
+}
+
+// adoptLocked enters a new Conn, whose lock the caller holds until it has a link.
+// If it replaces one, that may still be counted, for its last events.
+func (m *Messenger) adoptLocked(c *Conn, replaces bool) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	others := len(m.conns)
+	if replaces {
+		others--
+	}
 	switch {
 	case m.closing:
 		return errMessengerClosed
-	case !c.peer.Dialed && len(m.conns) >= m.options.MaxConns:
+	case !c.peer.Dialed && others >= m.options.MaxConns:
 		return fmt.Errorf("%w: Options.MaxConns is %d", errTooManyConns, m.options.MaxConns)
 	}
 	m.conns[c] = struct{}{}

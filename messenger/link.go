@@ -50,6 +50,7 @@ type answer struct {
 func (c *Conn) attachLocked(socket stack.Socket, shaken *handshake.Result, first *answer, peerHas uint64) {
 	resumed := c.remoteAddr != nil
 	c.stopRedialLocked()
+	c.noteAbsenceLocked(false)
 	if c.link != nil {
 		c.dropLinkLocked(nil)
 	}
@@ -120,6 +121,7 @@ func (l *link) failLocked(cause error) {
 			return
 		}
 		c.redialing.since = now
+		c.noteAbsenceLocked(true)
 		if l.frames+l.keepalives+l.echoes > 0 {
 			c.redialing.attempts = 0
 		}

@@ -51,6 +51,7 @@ type Options struct {
 	MaxHandshakes int
 
 	// MaxConns is the number of Conns at which new peers are refused: 65536.
+	// First, though, a lossless session whose peer has been away for 5 s gives way.
 	MaxConns int
 
 	// TotalSendBytes and TotalRecvBytes bound Policy.SendBytes and

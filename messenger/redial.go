@@ -2,6 +2,7 @@ package messenger
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 type redialing struct {
 	since    time.Duration      // when the last socket was lost
 	stop     context.CancelFunc // nil unless we are dialling; called only under Conn.mu
+	place    *list.Element      // in sessionIndex.absent, or nil
 	attempts int                // since a socket last carried anything
 }
 
