@@ -15,7 +15,7 @@ type sampler struct {
 // A sample is one timed event, and how many it stands for. The zero sample was not picked.
 type sample struct {
 	start  time.Duration
-	weight time.Duration
+	weight int
 }
 
 func (s *sampler) next(m *Messenger) sample {
@@ -28,7 +28,7 @@ func (s *sampler) next(m *Messenger) sample {
 }
 
 func (s *sampler) pick(m *Messenger) sample {
-	picked := sample{start: m.now(), weight: time.Duration(s.skipped) + 1}
+	picked := sample{start: m.now(), weight: int(s.skipped) + 1}
 	*s = sampler{skip: samplePeriod - 1}
 	return picked
 }
@@ -44,5 +44,5 @@ func (s sample) estimate(elapsed time.Duration) time.Duration {
 	if elapsed > watchInterval {
 		return elapsed
 	}
-	return elapsed * s.weight
+	return elapsed * time.Duration(s.weight)
 }
