@@ -123,7 +123,7 @@ func (t Table) allowed(f Forced) ([]Choice, error) {
 	var entries []Choice
 	for _, port := range ports {
 		for _, gid := range port.GIDs {
-			if port.Fabric != IWARP && (f.GIDIndex == nil || gid.Index == *f.GIDIndex) {
+			if port.Fabric.supported() && (f.GIDIndex == nil || gid.Index == *f.GIDIndex) {
 				entries = append(entries, Choice{Port: port, GID: gid})
 			}
 		}
@@ -131,7 +131,7 @@ func (t Table) allowed(f Forced) ([]Choice, error) {
 	switch {
 	case len(entries) > 0:
 		return entries, nil
-	case f.GIDIndex != nil && ports[0].Fabric != IWARP:
+	case f.GIDIndex != nil && ports[0].Fabric.supported():
 		return nil, t.errorf("no GID matches %s; set ms_async_rdma_gid_idx from the table, or leave it unset", f)
 	}
 	return nil, t.unusable(ports[0], f)
@@ -143,7 +143,11 @@ func (t Table) usable(entries []Choice, f Forced) ([]Choice, error) {
 	if len(usable) == 0 {
 		return nil, t.unusable(entries[0].Port, f)
 	}
-	return usable, nil
+	open := keep(usable, func(c Choice) bool { return c.Port.Denied == nil })
+	if len(open) == 0 {
+		return nil, t.errorf("%v", usable[0].Port.Denied)
+	}
+	return open, nil
 }
 
 func (t Table) unusable(example Port, f Forced) error {
@@ -159,6 +163,8 @@ func (p Port) Trouble() string {
 	switch {
 	case p.Fabric == IWARP:
 		return "the fabric is iWARP, which is not supported; use a RoCE or InfiniBand port, or ms_type=async+posix"
+	case p.Fabric == Other:
+		return "the link is neither InfiniBand nor Ethernet, as on AWS EFA, which is not supported; use ms_type=async+posix"
 	case p.Fabric == InfiniBand && p.State == "INIT":
 		return "the link is up and no subnet manager has configured it; start one, such as opensm"
 	case !p.Active():

@@ -11,6 +11,7 @@ import (
 // It is safe for concurrent use.
 type Chooser struct {
 	forced Forced
+	denied map[string]error // by device
 
 	mu      sync.Mutex // held during a scan, so that a burst of connections shares one
 	table   Table
@@ -20,9 +21,13 @@ type Chooser struct {
 // guessLife is how long a table is trusted to say that no port holds an address.
 const guessLife = time.Second
 
-// NewChooser starts from a table that was just scanned.
+// NewChooser starts from a table that was just scanned, and keeps its denials.
 func NewChooser(table Table, f Forced) *Chooser {
-	return &Chooser{forced: f, table: table, scanned: time.Now()}
+	denied := map[string]error{}
+	for _, port := range table {
+		denied[port.Device] = port.Denied
+	}
+	return &Chooser{forced: f, denied: denied, table: table, scanned: time.Now()}
 }
 
 // Choose is [Table.Choose] on the host as it is now.
@@ -37,6 +42,7 @@ func (c *Chooser) Choose(local netip.Addr) (Choice, error) {
 	if c.table, err = Scan(); err != nil {
 		return Choice{}, err
 	}
+	c.table.Deny(c.denied)
 	return c.table.Choose(local, c.forced)
 }
 

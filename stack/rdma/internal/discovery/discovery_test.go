@@ -8,8 +8,6 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/asyncmsgr/msgr/internal/testenv"
 )
 
 func twoCards(s sysfs) Table {
@@ -54,6 +52,24 @@ func iWARP(s sysfs) Table {
 	return s.scan()
 }
 
+func elasticFabric(s sysfs) Table {
+	s.device("efa_0", "7: unspecified")
+	s.port("efa_0", 1, "Unknown", "4: ACTIVE", "0x0").gid(0, "fe80::1", "IB/RoCE v1", "")
+	return s.scan()
+}
+
+// denying is a container that sees the host's two cards, and may not open these.
+func denying(devices ...string) func(sysfs) Table {
+	return func(s sysfs) Table {
+		table, causes := twoCards(s), map[string]error{}
+		for _, device := range devices {
+			causes[device] = errors.New("cannot open " + device)
+		}
+		table.Deny(causes)
+		return table
+	}
+}
+
 func TestChoice(t *testing.T) {
 	for name, tt := range map[string]struct {
 		host   func(sysfs) Table
@@ -74,6 +90,8 @@ func TestChoice(t *testing.T) {
 			`the only port to choose, though it does not hold the local address 192.0.2.1; set by ms_async_rdma_device_name="mlx5_1"`},
 		"a forced index follows the address": {twoCards, "198.51.100.1", Forced{GIDIndex: new(0)}, "mlx5_1/1 GID 0 (RoCE v1, fe80::1): its port holds"},
 		"link-local when forced":             {noAddress, "10.0.0.1", Forced{GIDIndex: new(1)}, "mlx5_0/1 GID 1 "},
+		"the card that was passed in":        {denying("mlx5_0"), "10.0.0.1", Forced{}, "mlx5_1/1 GID 3 (RoCE v2, 198.51.100.1): the only port"},
+		"a denied holder is not replaced":    {denying("mlx5_0"), "192.0.2.1", Forced{}, "mlx5_0/1 GID 5 "},
 		"IPoIB on the second port":           {infiniBand, "192.0.2.9", Forced{}, "mlx4_0/2 LID 192 (InfiniBand): holds"},
 		"InfiniBand without IPoIB":           {infiniBand, "10.0.0.1", Forced{Port: 1}, "mlx4_0/1 LID 17 "},
 	} {
@@ -106,6 +124,8 @@ func TestRefusalNamesTheCauseAndPrintsTheTable(t *testing.T) {
 		"only link-local":    {noAddress, Forced{}, "127.0.0.1", true, "give the interface an IP address"},
 		"no subnet manager":  {noSubnetManager, Forced{}, "10.0.0.1", true, "opensm"},
 		"iWARP":              {iWARP, Forced{}, "10.0.0.1", true, "iWARP, which is not supported"},
+		"EFA":                {elasticFabric, Forced{}, "10.0.0.1", true, "AWS EFA, which is not supported"},
+		"no card passed in":  {denying("mlx5_0", "mlx5_1"), Forced{}, "10.0.0.1", true, "cannot open mlx5_0"},
 		"the holder is down": {firstCardDown, Forced{}, "192.0.2.1", false, "mlx5_0/1 holds the local address 192.0.2.1, but the state is DOWN"},
 		"several fabrics":    {twoCards, Forced{}, "10.0.0.1", false, "10.0.0.1 is on no RDMA port"},
 	} {
@@ -184,6 +204,17 @@ func TestChooserFollowsTheHost(t *testing.T) {
 	})
 }
 
+func TestChooserKeepsDenialsAcrossScans(t *testing.T) {
+	table := denying("mlx5_0")(newSysfs(t))
+	synctest.Test(t, func(t *testing.T) {
+		chooser := NewChooser(table, Forced{})
+		time.Sleep(guessLife)
+		if got, err := chooser.Choose(netip.IPv6Loopback()); err != nil || got.Port.Device != "mlx5_1" {
+			t.Errorf("got %v, %v; want mlx5_1", got, err)
+		}
+	})
+}
+
 func TestCountersWithEitherFolderMissing(t *testing.T) {
 	port := newSysfs(t).roce("mlx5_0", "ens1", "192.0.2.1")
 	port.set("hw_counters/lifespan", "10")
@@ -194,19 +225,5 @@ func TestCountersWithEitherFolderMissing(t *testing.T) {
 	port.set("counters/link_downed", "2")
 	if got, want := Counters("mlx5_0", 1), []Counter{{"link_downed", 2}, {"out_of_buffer", 3}}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
-	}
-}
-
-func TestLabChoosesTheDeviceOfEachAddress(t *testing.T) {
-	addr0, addr1 := testenv.Lab(t)
-	table, err := Scan()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for addr, want := range map[string]string{addr0: "rxe0/1 GID 1 (RoCE v2", addr1: "rxe1/1 GID 1 (RoCE v2"} {
-		got, err := table.Choose(netip.MustParseAddr(addr), Forced{})
-		if err != nil || !strings.HasPrefix(got.String(), want) {
-			t.Errorf("%s: got %q, %v; want %q", addr, got, err, want)
-		}
 	}
 }

@@ -54,11 +54,14 @@ func readPort(device string, number int) Port {
 	p := Port{Device: device, Number: number, Fabric: RoCE}
 	p.State = word(attribute(p.dir(), "state"))
 	p.Rate = attribute(p.dir(), "rate")
-	if attribute(p.dir(), "link_layer") == "InfiniBand" {
+	switch layer := attribute(p.dir(), "link_layer"); {
+	case layer == "InfiniBand":
 		p.Fabric = InfiniBand
 		lid, _ := strconv.ParseUint(attribute(p.dir(), "lid"), 0, 16)
 		p.LID = uint16(lid)
-	} else if word(attribute(deviceDir(device), "node_type")) == "RNIC" {
+	case layer != "Ethernet":
+		p.Fabric = Other
+	case word(attribute(deviceDir(device), "node_type")) == "RNIC":
 		p.Fabric = IWARP
 	}
 	return p

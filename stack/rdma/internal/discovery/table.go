@@ -21,7 +21,10 @@ const (
 	InfiniBand Fabric = "InfiniBand"
 	RoCE       Fabric = "RoCE"
 	IWARP      Fabric = "iWARP"
+	Other      Fabric = "other" // such as AWS EFA
 )
+
+func (f Fabric) supported() bool { return f == InfiniBand || f == RoCE }
 
 // A Port is one port of one device.
 type Port struct {
@@ -32,6 +35,17 @@ type Port struct {
 	Rate   string
 	LID    uint16 // 0 except on InfiniBand
 	GIDs   []GID  // the entries in use, by index
+
+	// Denied is why this process could not open the device, if it tried. Such a
+	// port is chosen only for an address that it holds.
+	Denied error
+}
+
+// Deny marks the ports of the devices in causes.
+func (t Table) Deny(causes map[string]error) {
+	for i := range t {
+		t[i].Denied = causes[t[i].Device]
+	}
 }
 
 // A GIDType says how packets from a GID are carried.
@@ -92,8 +106,8 @@ func (t Table) String() string {
 			switch p.Fabric {
 			case InfiniBand:
 				kind = fmt.Sprintf("IB, LID %d", p.LID)
-			case IWARP:
-				kind = string(IWARP)
+			case IWARP, Other:
+				kind = string(p.Fabric)
 			}
 			if netdev == "" {
 				netdev = "-"

@@ -28,6 +28,16 @@ import (
 // entry, and round the size, with one spare entry, up to a power of two.
 const firstCompletions = 1<<13 - 1
 
+// fixedCompletions is the size of a queue that cannot grow: enough for some
+// 4000 connections, or an eighth of a memlock limit.
+func fixedCompletions(pinnable int64) int {
+	entries := int64(1 << 18)
+	if pinnable != 0 {
+		entries = min(entries, pinnable/8/64)
+	}
+	return max(1<<bits.Len64(uint64(entries))/2-1, firstCompletions)
+}
+
 // A completionQueue never overruns, because each queue pair reserves an entry
 // for every request that it can have outstanding.
 type completionQueue struct {
@@ -35,6 +45,7 @@ type completionQueue struct {
 	cq      *C.struct_abi_cq
 	channel *C.struct_abi_comp_channel
 	ready   *eventFile
+	limit   int // the most entries that it can have
 
 	// Only the goroutine in Poll or Wait uses these.
 	batch [64]C.struct_abi_wc
@@ -47,20 +58,44 @@ type completionQueue struct {
 	reserved int
 }
 
-func newCompletionQueue(c *deviceContext) (*completionQueue, error) {
+func newCompletionQueue(c *deviceContext, pinnable int64) (*completionQueue, error) {
 	channel, err := C.create_channel(c.lib, c.context)
 	if channel == nil {
 		return nil, fmt.Errorf("create a completion channel: %w", cause(err))
 	}
-	q := &completionQueue{owner: c, channel: channel}
-	size := min(firstCompletions, c.attr.max_cqe)
-	if q.cq, err = C.create_cq(c.lib, c.context, size, channel); q.cq == nil {
-		return nil, errors.Join(fmt.Errorf("create a queue of %d completions: %w", size, withMemlock(cause(err))), q.destroy())
+	q := &completionQueue{owner: c, channel: channel, limit: int(c.attr.max_cqe)}
+	if err = q.create(firstCompletions); err == nil && !q.canGrow() {
+		err = q.fixSize(fixedCompletions(pinnable))
+	}
+	if err != nil {
+		return nil, errors.Join(err, q.destroy())
 	}
 	if q.ready, err = newEventFile(int(channel.fd), func() int { return int(C.take_cq_event(c.lib, channel)) }); err != nil {
 		return nil, errors.Join(err, q.destroy())
 	}
 	return q, nil
+}
+
+func (q *completionQueue) create(size int) (err error) {
+	size = min(size, q.limit)
+	if q.cq, err = C.create_cq(q.owner.lib, q.owner.context, C.int(size), q.channel); q.cq == nil {
+		return fmt.Errorf("create a queue of %d completions: %w", size, withMemlock(cause(err)))
+	}
+	return nil
+}
+
+// canGrow asks by trying, as no attribute tells. Some drivers, such as qedr, have no resize.
+func (q *completionQueue) canGrow() bool {
+	return !errors.Is(errno(C.resize_cq(q.owner.lib, q.cq, q.cq.cqe)), errors.ErrUnsupported)
+}
+
+// fixSize replaces the queue, still unused, with one that will never be resized.
+func (q *completionQueue) fixSize(size int) error {
+	if err := released("the completion queue", C.destroy_cq(q.owner.lib, q.cq)); err != nil {
+		return err
+	}
+	q.limit = min(q.limit, size)
+	return q.create(size)
 }
 
 func (q *completionQueue) destroy() error {
@@ -84,12 +119,11 @@ func (q *completionQueue) reserve(entries int) error {
 	defer q.sizeMu.Unlock()
 	need := q.reserved + int(q.leftover.Load()) + entries
 	if need > int(q.cq.cqe) {
-		limit := int(q.owner.attr.max_cqe)
-		if need > limit {
+		if need > q.limit {
 			return fmt.Errorf("its connections need %d completion entries and it has %d; "+
-				"lower ms_async_rdma_peer_credits, or use fewer connections", need, limit)
+				"lower ms_async_rdma_peer_credits, or use fewer connections", need, q.limit)
 		}
-		size := min(1<<bits.Len(uint(need))-1, limit)
+		size := min(1<<bits.Len(uint(need))-1, q.limit)
 		if err := errno(C.resize_cq(q.owner.lib, q.cq, C.int(size))); err != nil {
 			return fmt.Errorf("grow the completion queue to %d entries: %w", size, withMemlock(err))
 		}

@@ -60,7 +60,7 @@ func (d *device) start() error {
 		return fmt.Errorf("allocate a protection domain: %w", cause(err))
 	}
 	d.pd = pd
-	if d.completionQueue, err = newCompletionQueue(d.deviceContext); err != nil {
+	if d.completionQueue, err = newCompletionQueue(d.deviceContext, d.limits.Pinnable); err != nil {
 		return err
 	}
 	if d.needsGate() {

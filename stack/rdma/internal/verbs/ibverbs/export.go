@@ -9,8 +9,6 @@ import (
 	"errors"
 	"fmt"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
@@ -76,7 +74,7 @@ func (q *queuePair) newWindow() (*C.struct_abi_mw, error) {
 	case window != nil:
 		q.windows = append(q.windows, window)
 		return window, nil
-	case errors.Is(err, unix.EOPNOTSUPP):
+	case errors.Is(err, errors.ErrUnsupported):
 		return nil, verbs.ErrNoExport
 	}
 	return nil, cause(err)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"net/netip"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -51,6 +52,27 @@ func TestLabForcedWrongChoicePrintsTheTable(t *testing.T) {
 		if _, err := New(config); err == nil || errors.Is(err, verbs.ErrNoDevice) || !strings.Contains(err.Error(), addr1) {
 			t.Errorf("%+v: got %v, want a refusal with the table", config, err)
 		}
+	}
+}
+
+// A container is given some device files, and sees every device in sysfs.
+func TestLabOnlyDevicesThatOpenAreGuessed(t *testing.T) {
+	_, addr1 := testenv.Lab(t)
+	hide := func(name string) {
+		check(t, os.Rename("/dev/infiniband/"+name, "/dev/"+name))
+		t.Cleanup(func() { check(t, os.Rename("/dev/"+name, "/dev/infiniband/"+name)) })
+	}
+	hide("uverbs0")
+	provider, err := New(Config{GIDIndex: -1})
+	check(t, err)
+	for _, local := range []string{"127.0.0.1", "198.51.100.1", addr1} {
+		if path, err := provider.Choose(netip.MustParseAddr(local)); err != nil || path.Device != "rxe1" {
+			t.Errorf("%s: got %+v, %v; want rxe1", local, path, err)
+		}
+	}
+	hide("uverbs1")
+	if _, err := New(Config{GIDIndex: -1}); !errors.Is(err, verbs.ErrNoDevice) || !strings.Contains(err.Error(), "pass /dev/infiniband") {
+		t.Errorf("got %v, want ErrNoDevice and what a container lacks", err)
 	}
 }
 

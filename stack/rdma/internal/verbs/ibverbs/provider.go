@@ -38,7 +38,7 @@ func New(c Config) (verbs.Provider, error) {
 	if err != nil {
 		return nil, p.absent(err)
 	}
-	first, err := table.Choose(netip.IPv6Loopback(), forced)
+	err = table.Check(forced)
 	if err != nil && table.Check(discovery.Forced{}) == nil {
 		return nil, fmt.Errorf("ibverbs: %w", err)
 	}
@@ -49,11 +49,23 @@ func New(c Config) (verbs.Provider, error) {
 		return nil, p.absent(err)
 	}
 	// A container sees the host's devices in sysfs, whether or not it may open them.
-	if _, err := p.lib.probe(first.Port.Device, first.Port.Number); err != nil {
+	table.Deny(p.lib.probeAll(table, c.Device))
+	if err := table.Check(forced); err != nil {
 		return nil, p.absent(err)
 	}
 	p.chooser = discovery.NewChooser(table, forced)
 	return p, nil
+}
+
+// probeAll opens each active device, or only the one named, and returns the failures.
+func (l *library) probeAll(table discovery.Table, only string) map[string]error {
+	results := map[string]error{}
+	for _, port := range table {
+		if _, tried := results[port.Device]; !tried && port.Active() && (only == "" || port.Device == only) {
+			_, results[port.Device] = l.probe(port.Device, port.Number)
+		}
+	}
+	return results
 }
 
 func (*provider) Name() string { return "ibverbs" }

@@ -96,12 +96,14 @@ func (q *queuePair) readAddress() (err error) {
 		return fmt.Errorf("read GID %d: %w", q.path.GIDIndex, err)
 	}
 	q.local = verbs.Endpoint{
-		LID: uint16(q.port.lid),
 		// Random, so that a late packet for an earlier pair of this number is out of sequence.
 		PSN:      rand.Uint32N(1 << 24),
 		GID:      gid,
 		MTU:      mtuBytes(q.port.active_mtu),
 		MaxReads: d.limits.MaxReads,
+	}
+	if q.port.link_layer != C.ABI_LINK_LAYER_ETHERNET { // Intel's RoCE ports report a LID of 1
+		q.local.LID = uint16(q.port.lid)
 	}
 	return nil
 }
@@ -178,6 +180,8 @@ func checkReachable(local, remote verbs.Endpoint, ethernet bool) error {
 		why = "the peer's queue pair number or sequence number is out of range"
 	case !ethernet && remote.LID == 0:
 		why = "this port is on InfiniBand and the peer's is not; set ms_async_rdma_device_name"
+	case ethernet && remote.LID != 0 && there.IsLinkLocalUnicast() && !here.IsLinkLocalUnicast():
+		why = "the peer's port is on InfiniBand and this one is not; set ms_async_rdma_device_name"
 	case ethernet && there.IsUnspecified():
 		why = "the peer's GID is empty; check its ms_async_rdma_gid_idx"
 	case ethernet && here.Is4In6() != there.Is4In6():
