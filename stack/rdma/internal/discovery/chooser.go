@@ -2,6 +2,7 @@ package discovery
 
 import (
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 )
@@ -16,6 +17,7 @@ type Chooser struct {
 	mu      sync.Mutex // held during a scan, so that a burst of connections shares one
 	table   Table
 	scanned time.Time
+	holders map[netip.Addr]Port // that each local address last had
 }
 
 // guessLife is how long a table is trusted to say that no port holds an address.
@@ -27,15 +29,35 @@ func NewChooser(table Table, f Forced) *Chooser {
 	for _, port := range table {
 		denied[port.Device] = port.Denied
 	}
-	return &Chooser{forced: f, denied: denied, table: table, scanned: time.Now()}
+	return &Chooser{forced: f, denied: denied, table: table, scanned: time.Now(), holders: map[netip.Addr]Port{}}
 }
 
-// Choose is [Table.Choose] on the host as it is now.
+// Choose is [Table.Choose] on the host as it is now, except that an address whose
+// port is lost waits for it. The port that is left may be on another fabric.
 func (c *Chooser) Choose(local netip.Addr) (Choice, error) {
+	local = local.Unmap()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	choice, err := c.chooseLocked(local)
+	if err != nil {
+		return Choice{}, err
+	}
+	if choice.Port.holds(local) {
+		c.holders[local] = choice.Port
+	} else if former, ok := c.holders[local]; ok && !c.table.serves(former) {
+		return Choice{}, c.table.errorf("%s held the local address %s, and is gone or not ready; bring it back, or use another address",
+			former.Name(), local)
+	}
+	return choice, nil
+}
+
+func (t Table) serves(port Port) bool {
+	return slices.ContainsFunc(t, func(p Port) bool { return p.Name() == port.Name() && p.Trouble() == "" })
+}
+
+func (c *Chooser) chooseLocked(local netip.Addr) (Choice, error) {
 	choice, err := c.table.Choose(local, c.forced)
-	if err == nil && choice.current() && (choice.Port.holds(local.Unmap()) || time.Since(c.scanned) < guessLife) {
+	if err == nil && choice.current() && (choice.Port.holds(local) || time.Since(c.scanned) < guessLife) {
 		return choice, nil
 	}
 	c.scanned = time.Now()

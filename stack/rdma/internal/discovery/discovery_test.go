@@ -3,6 +3,8 @@ package discovery
 import (
 	"errors"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -201,6 +203,31 @@ func TestChooserFollowsTheHost(t *testing.T) {
 		port.gid(5, "192.0.2.8", "RoCE v2", "ens1")
 		time.Sleep(guessLife)
 		expect("192.0.2.8", "GID 5 ")
+	})
+}
+
+func TestRemovedPortIsNotReplacedByAnother(t *testing.T) {
+	s := newSysfs(t)
+	chooser := NewChooser(twoCards(s), Forced{})
+	local := netip.MustParseAddr("198.51.100.1")
+	if _, err := chooser.Choose(local); err != nil {
+		t.Fatal(err)
+	}
+	for _, dir := range []string{"class/infiniband", "devices"} {
+		if err := os.RemoveAll(filepath.Join(s.root, dir, "mlx5_1")); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got, err := chooser.Choose(local); err == nil || !strings.Contains(err.Error(), "mlx5_1/1 held the local address") {
+		t.Errorf("got %v, %v; want a refusal", got, err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		chooser.scanned = time.Now()
+		s.roce("mlx5_2", "ens2", "198.51.100.1")
+		time.Sleep(guessLife)
+		if got, err := chooser.Choose(local); err != nil || got.Port.Device != "mlx5_2" {
+			t.Errorf("got %v, %v; want the card under its new name", got, err)
+		}
 	})
 }
 
