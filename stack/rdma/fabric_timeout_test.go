@@ -1,0 +1,57 @@
+package rdma
+
+import (
+	"os/exec"
+	"testing"
+	"time"
+)
+
+// dropAll makes the fabric lose all that leaves rxe1, with the link still up.
+func dropAll(t *testing.T) {
+	qdisc := func(args ...string) {
+		if out, err := exec.Command("tc", append([]string{"qdisc"}, args...)...).CombinedOutput(); err != nil {
+			t.Fatalf("tc: %v\n%s", err, out)
+		}
+	}
+	qdisc("add", "dev", "eth1", "root", "netem", "loss", "100%")
+	t.Cleanup(func() { qdisc("del", "dev", "eth1", "root") })
+}
+
+func TestLabSilentFabricExhaustsTheRetries(t *testing.T) {
+	l := fabric(onSoftRoCE).link(t, Options{})
+	dropAll(t)
+	mustWrite(t, l.near, pattern(10))
+	wantErrorText(t, readError(l.near), "transport retries exceeded")
+	l.a.want("tx_retry_errors", 1)
+}
+
+func TestLabSendTimesOutInTheActiveQueue(t *testing.T) {
+	l := fabric(onSoftRoCE).link(t, Options{Timeout: time.Second, RetryCount: new(7)}) // for ever, to Soft-RoCE
+	dropAll(t)
+	mustWrite(t, l.near, pattern(10))
+	wantTimeout(t, l.a, l.near, readError(l.near), QueueActive)
+}
+
+func TestLabSlowReaderIsBackPressure(t *testing.T) {
+	const timeout = 3 * time.Second
+	l := fabric(onSoftRoCE).link(t, Options{Timeout: timeout, BufferSize: 1 << 10})
+	p := pattern(32 << 10)
+	written := goWrite(l.near, p)
+	time.Sleep(timeout * 3 / 2)
+	mustRead(t, l.far, p)
+	if err := <-written; err != nil || l.a.value("tx_probes") == 0 {
+		t.Errorf("got %v after %d probes, want a probed peer and no error", err, l.a.value("tx_probes"))
+	}
+}
+
+// With no credits, the ceph dialect leans on the device's receiver-not-ready retries.
+func TestLabCephDialectOutlastsALateReader(t *testing.T) {
+	l := fabric(onSoftRoCE).link(t, Options{Dialect: DialectCeph, BufferSize: 1 << 10})
+	p := pattern(8 * cephReceives << 10)
+	written := goWrite(l.near, p)
+	l.b.await("inqueue_rx_chunks", cephReceives)
+	mustRead(t, l.far, p)
+	if err := <-written; err != nil {
+		t.Fatal(err)
+	}
+}
