@@ -7,5 +7,5 @@
 // peer that has stopped watching the ring, and ends when the peer dies.
 //
 // Nothing that a peer writes is trusted: each shared word is read once and
-// checked, and a breach fails that queue pair alone. docs/shm.md has the layout.
+// checked, and a breach fails that queue pair alone. docs/rdma-wire.md has more.
 package shm
