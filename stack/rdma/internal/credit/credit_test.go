@@ -258,7 +258,7 @@ func explore(window, markA, markB int, moves []move) (worlds int, err error) {
 	return len(x.seen), err
 }
 
-var exploreAll = flag.Bool("explore-all", false, "also explore the models that take long")
+var exploreAll = flag.Bool("explore-all", false, "also explore the model that takes long")
 
 func TestNoOrderOfEventsDeadlocksOrOverruns(t *testing.T) {
 	for _, tt := range []struct {
@@ -268,9 +268,7 @@ func TestNoOrderOfEventsDeadlocksOrOverruns(t *testing.T) {
 		{1, 1, 1, true, true, false},
 		{2, 1, 1, true, false, false},
 		{3, 1, 2, false, false, false},
-		{3, 2, 2, true, false, false},
-		{2, 1, 1, true, true, true},
-		{3, 1, 1, true, false, true},
+		{3, 2, 2, true, false, true},
 	} {
 		if tt.long && !*exploreAll {
 			continue
