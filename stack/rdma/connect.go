@@ -128,6 +128,7 @@ func (s *socket) createQueuePair(window int) error {
 		err = d.primeSendPool()
 	}
 	if err == nil {
+		d.settleEvents()
 		err = d.enter(s)
 	}
 	if err != nil {

@@ -59,6 +59,8 @@ type device struct {
 	freeSlots  []int
 	generation uint64
 
+	settle chan chan struct{} // to watchEvents, from settleEvents
+
 	death sync.Once
 	dead  chan struct{} // closed when the device fails, or is closed
 	tasks sync.WaitGroup
@@ -71,7 +73,10 @@ func openDevice(st *Stack, provider verbs.Provider, name string) (*device, error
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", name, err)
 	}
-	d := &device{stack: st, key: deviceKey{provider.Name(), name}, verbs: v, limits: v.Limits(), users: 1, dead: make(chan struct{})}
+	d := &device{
+		stack: st, key: deviceKey{provider.Name(), name}, verbs: v, limits: v.Limits(), users: 1,
+		settle: make(chan chan struct{}), dead: make(chan struct{}),
+	}
 	d.table.Store(new([]atomic.Pointer[socket]))
 	d.sizePools()
 	d.dispatcher.init(d)
@@ -187,50 +192,15 @@ func (d *device) failSockets(err error, match func(*socket) bool) {
 	}
 }
 
-func (d *device) watchEvents() {
-	for {
-		select {
-		case <-d.dead:
-			return
-		case e, ok := <-d.verbs.Events():
-			if !ok {
-				return
-			}
-			d.handleEvent(e)
-		}
-	}
-}
-
-func (d *device) handleEvent(e verbs.Event) {
-	st := d.stack
-	st.counters.asyncEvents.Inc()
-	switch e.Kind {
-	case verbs.PortDown:
-		st.warnings.Warn(st.log, "port down", "rdma: port is down", "device", d.key.name, "port", e.Port)
-		d.failSockets(fmt.Errorf("rdma: port %d of %s went down", e.Port, d.key.name),
-			func(s *socket) bool { return s.path.Port == e.Port })
-	case verbs.PortUp:
-		st.log.Info("rdma: port is up", "device", d.key.name, "port", e.Port)
-	case verbs.QueuePairFatal:
-		// The socket may have failed already, by a completion that says less.
-		st.warnings.Warn(st.log, "queue pair", "rdma: the device failed a queue pair", "device", d.key.name, "qpn", e.QPN, "event", e.Text)
-		d.failSockets(fmt.Errorf("rdma: %s failed queue pair %d: %s", d.key.name, e.QPN, e.Text),
-			func(s *socket) bool { return s.local.QPN == e.QPN })
-	case verbs.DeviceFatal:
-		d.die(errors.New(e.Text))
-	case verbs.OtherEvent:
-	}
-}
-
 // die fails every socket. The watchdog then retires the device, and the next
 // connection opens it afresh.
 func (d *device) die(cause error) {
 	d.death.Do(func() {
 		close(d.dead)
 		d.verbs.Wake()
-		d.stack.log.Error("rdma: device failed", "device", d.key.name, "error", cause)
 		d.failSockets(fmt.Errorf("rdma: device %s failed: %w", d.key.name, cause), func(*socket) bool { return true })
 		d.stack.rouseWatchdog()
+		d.stack.log.Error("rdma: device failed", "device", d.key.name, "error", cause)
 	})
 }
 

@@ -71,6 +71,24 @@ func TestEachStallIsExplainedUntilItClears(t *testing.T) {
 			<-written
 			a.awaitHealth()
 		},
+		"the send chunks are out": func(t *testing.T) {
+			l := onFake(fake.Config{}).link(t, Options{BufferSize: 1 << 10, SendBuffers: 1})
+			release := l.a.host.HoldCompletions()
+			written := goWrite(l.near, pattern(2<<10))
+			l.a.awaitFinding(stack.NoCredits, peerOf(l.near), "all 1 send chunks")
+			release()
+			<-written
+			l.a.awaitHealth()
+		},
+		"nobody reads in the ceph dialect": func(t *testing.T) {
+			l := fabric(onShm).link(t, Options{BufferSize: 1 << 10, Dialect: DialectCeph})
+			mustWrite(t, l.near, pattern((cephReceives+1)<<10))
+			l.b.awaitFinding(stack.RxChunksHeld, peerOf(l.far), "8 chunks with 8192 bytes lie unread")
+			l.a.awaitFinding(stack.CompletionsLate, peerOf(l.near), "have not completed")
+			mustRead(t, l.far, pattern((cephReceives+1)<<10))
+			l.a.awaitHealth()
+			l.b.awaitHealth()
+		},
 		"chunks are kept, and the pool runs out": func(t *testing.T) {
 			a, b := onShm(t, small, Options{BufferSize: 1 << 10, PeerCredits: 8, ReceiveBuffers: 24})
 			listener := b.listen()
@@ -99,8 +117,8 @@ func TestEachStallIsExplainedUntilItClears(t *testing.T) {
 	}
 }
 
-func TestFullLoadIsNoFinding(t *testing.T) {
-	l := fabric(onShm).link(t, Options{})
+func fullLoadIsNoFinding(t *testing.T, on fabric) {
+	l := on.link(t, Options{})
 	small, large := pattern(60<<10), pattern(1<<20)
 	go func() {
 		for err := error(nil); err == nil; {
@@ -114,4 +132,26 @@ func TestFullLoadIsNoFinding(t *testing.T) {
 		}
 	}
 	l.far.Close()
+}
+
+func TestFullLoadIsNoFinding(t *testing.T) { eachFabric(t, fullLoadIsNoFinding) }
+
+func TestLoanEndsAShortageOfChunks(t *testing.T) {
+	l := onFake(fake.Config{}).link(t, Options{BufferSize: 1 << 10, PeerCredits: 8, ReceiveBuffers: 16})
+	p := l.far.(*socket).pool
+	others, err := p.reserve(nil, 4)
+	if err != nil {
+		t.Fatal(err)
+	}
+	transferPieces(t, l.near, l.far, stack.Borrow(pattern(10)))
+	l.b.want("fixup_copy_count", 10)
+	for _, c := range others {
+		p.put(c)
+	}
+	mustWrite(t, l.near, pattern(10))
+	defer mustBorrow(t, l.far, 10).Release()
+	later := &diagnosis{now: l.b.now().add(time.Minute)}
+	if later.pool(p, nil); len(later.findings) > 0 {
+		t.Errorf("got %+v, want nothing: chunks are lent again", later.findings)
+	}
 }

@@ -40,7 +40,7 @@ type dispatcher struct {
 	parked atomic.Bool   // the holder is in Wait
 
 	// The role's holder owns these.
-	now      instant // when it took the role or last woke
+	now      instant // when it took the role, last woke, or last served another
 	leader   *waiter // nil if it is the standby goroutine
 	spinPoll func() bool
 	batch    [pollBatch]verbs.Completion
@@ -103,6 +103,9 @@ func (d *dispatcher) await(s *socket, w *waiter) {
 		d.leader = w
 		d.noteBusy(s, d.now)
 		for w.waiting() && (d.poll() || d.idle(true)) {
+			if w.waiting() {
+				d.now = s.stack.now() // other sockets may keep it from ever sleeping
+			}
 		}
 		d.leaveRole()
 	} else {

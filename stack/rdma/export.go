@@ -80,8 +80,7 @@ func (s *socket) exportLocked(n int) (b stack.Buffer, registered int, err error)
 		s.device.exported.Add(int64(-size))
 		s.cannotExport = errors.Is(err, verbs.ErrNoExport)
 		s.exportPaused = s.stack.now().add(registerPause)
-		s.stack.warnings.Warn(s.stack.log, "export", "rdma: cannot export memory; large pieces go in chunks",
-			"peer", s.peer, "error", err)
+		s.stack.warnLater("export", "rdma: cannot export memory; large pieces go in chunks", "peer", s.peer, "error", err)
 		return b, 0, err
 	}
 	s.counters.regions.Inc()

@@ -68,7 +68,7 @@ type pool struct {
 
 	closed     bool
 	growPaused instant // until when
-	starvedAt  instant // since when a loan was refused and none came back; or 0
+	starvedAt  instant // since when loans are refused and none came back; or 0
 	refusal    refusal
 }
 
@@ -131,6 +131,7 @@ func (p *pool) lend(needSpare bool) (spare *chunk, ok bool) {
 	}
 	if ok {
 		p.lent++
+		p.starvedAt = 0
 	} else if p.starvedAt == 0 {
 		p.starvedAt = p.device.stack.now()
 	}
@@ -166,7 +167,7 @@ func (p *pool) tryGrowLocked() int {
 	}
 	if err := p.growLocked(); err != nil {
 		p.growPaused = st.now().add(registerPause)
-		st.warnings.Warn(st.log, "pool", "rdma: a pool cannot grow; traffic goes on, more slowly", "pool", p.name, "error", err)
+		st.warnLater("pool", "rdma: a pool cannot grow; traffic goes on, more slowly", "pool", p.name, "error", err)
 	}
 	return p.total - before
 }

@@ -3,6 +3,7 @@ package rdma
 import (
 	"bytes"
 	"crypto/sha256"
+	"fmt"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -71,6 +72,7 @@ func eachPathIsCounted(t *testing.T, on fabric) {
 	own := mustAlloc(t, near, pattern(2*smallestExport))
 	defer own.Release()
 	a.want("mrs_allocated", regions+1)
+	a.want("exported_bytes", 3*smallestExport)
 	transferPieces(t, near, far, own.Slice(1, threshold+2))
 	wantPaths(2, 1, 1, threshold+10+large, large+threshold+1)
 
@@ -83,8 +85,6 @@ func eachPathIsCounted(t *testing.T, on fabric) {
 }
 
 func TestEachPathIsCounted(t *testing.T) { eachFabric(t, eachPathIsCounted) }
-
-func TestLabEachPathIsCounted(t *testing.T) { eachPathIsCounted(t, onSoftRoCE) }
 
 func TestLargePieceGoesInChunksWhenItCannotBeStaged(t *testing.T) {
 	for name, tt := range map[string]struct {
@@ -129,18 +129,18 @@ func sizesAroundEachBoundary(t *testing.T, on fabric) {
 
 func TestSizesAroundEachBoundary(t *testing.T) { eachFabric(t, sizesAroundEachBoundary) }
 
-func TestLabSizesAroundEachBoundary(t *testing.T) { sizesAroundEachBoundary(t, onSoftRoCE) }
+func hundredWindowsBothWays(t *testing.T, on fabric) {
+	for _, window := range []int{1, 8} {
+		l := on.link(t, Options{Credits: window, BufferSize: 1 << 10, InlineThreshold: 1 << 30, ReceiveBuffers: 16})
+		var both sync.WaitGroup
+		both.Go(func() { transferPieces(t, l.near, l.far, stack.Borrow(pattern(100*window<<10))) })
+		transferPieces(t, l.far, l.near, stack.Borrow(pattern(100*window<<10+1)))
+		both.Wait()
+	}
+}
 
 func TestHundredWindowsBothWaysWithNothingReleased(t *testing.T) {
-	eachFabric(t, func(t *testing.T, on fabric) {
-		for _, window := range []int{1, 8} {
-			l := on.link(t, Options{Credits: window, BufferSize: 1 << 10, InlineThreshold: 1 << 30, ReceiveBuffers: 16})
-			var both sync.WaitGroup
-			both.Go(func() { transferPieces(t, l.near, l.far, stack.Borrow(pattern(100*window<<10))) })
-			transferPieces(t, l.far, l.near, stack.Borrow(pattern(100*window<<10+1)))
-			both.Wait()
-		}
-	})
+	eachFabric(t, hundredWindowsBothWays)
 }
 
 func TestHugeMessagePassesUnderMemlockLimit(t *testing.T) {
@@ -157,25 +157,55 @@ func TestHugeMessagePassesUnderMemlockLimit(t *testing.T) {
 	if err := <-written; err != nil || [32]byte(sum.Sum(nil)) != sha256.Sum256(p) {
 		t.Errorf("the message changed on its way; the write gave %v", err)
 	}
+	l.a.Close() // which logs any warning that still waits
+	l.b.Close()
 	if log := l.a.logged.String() + l.b.logged.String(); bytes.Contains([]byte(log), []byte("WARN")) {
 		t.Errorf("the stack ran into the limit: %s", log)
 	}
 }
 
-func TestBothEndsCloseWithOffersPending(t *testing.T) {
-	eachFabric(t, func(t *testing.T, on fabric) {
-		l := on.link(t, Options{})
-		mustWrite(t, l.near, pattern(1<<20))
-		mustWrite(t, l.far, pattern(1<<20))
-		mustRead(t, l.far, pattern(1 << 20)[:10])
-		l.near.Close()
-		l.far.Close()
-		for _, n := range []*node{l.a, l.b} {
-			n.await("active_queue_pair", 0)
-			n.want("tx_timeouts", 0)
-		}
-	})
+func bothEndsCloseWithOffersPending(t *testing.T, on fabric) {
+	l := on.link(t, Options{})
+	mustWrite(t, l.near, pattern(1<<20))
+	mustWrite(t, l.far, pattern(1<<20))
+	mustRead(t, l.far, pattern(1 << 20)[:10])
+	l.near.Close()
+	l.far.Close()
+	for _, n := range []*node{l.a, l.b} {
+		n.await("active_queue_pair", 0)
+		n.want("tx_timeouts", 0)
+	}
 }
+
+func TestBothEndsCloseWithOffersPending(t *testing.T) { eachFabric(t, bothEndsCloseWithOffersPending) }
+
+// creditsAddUp checks, after each step, that held + unread + owed is the window.
+func creditsAddUp(t *testing.T, on fabric) {
+	const window = 8
+	l := on.link(t, Options{BufferSize: 1 << 10, PeerCredits: window})
+	unread := 0
+	for _, step := range []struct{ write, read, held, owed int }{
+		{5, 0, 3, 0},
+		{0, 3, 3, 3}, // below the mark of 4
+		{3, 0, 0, 3},
+		{0, 1, 4, 0}, // at the mark
+	} {
+		for range step.write {
+			mustWrite(t, l.near, pattern(10))
+		}
+		for range step.read {
+			mustRead(t, l.far, pattern(10))
+		}
+		unread += step.write - step.read
+		testenv.Eventually(t, fmt.Sprintf("the credits after %+v", step), func() bool {
+			// A probe or nudge returns what is owed early.
+			held, far := l.near.Status().RDMA.SendCredits, l.far.Status().RDMA
+			return far.UnreadChunks == unread && held+unread+far.CreditsOwed == window && held >= step.held && far.CreditsOwed <= step.owed
+		})
+	}
+}
+
+func TestCreditsAddUpToTheWindow(t *testing.T) { eachFabric(t, creditsAddUp) }
 
 func TestStackCreditsAreSharedFairly(t *testing.T) {
 	const writers, rounds = 4, 50

@@ -11,6 +11,9 @@ const (
 
 	// keptTimeouts is how many reports a Snapshot shows.
 	keptTimeouts = 16
+
+	// waitingWarnings bounds the lines that the watchdog has yet to log. Later ones are dropped.
+	waitingWarnings = 8
 )
 
 // A watchdog is the goroutine that looks at every socket once a tick. With no
@@ -18,12 +21,16 @@ const (
 type watchdog struct {
 	tick       time.Duration
 	rouse      chan struct{} // capacity 1
+	warnings   chan func()
 	stop, done chan struct{}
 }
 
 func (st *Stack) startWatchdog() {
 	w, o := &st.watchdog, &st.options
-	*w = watchdog{tick: longestTick, rouse: make(chan struct{}, 1), stop: make(chan struct{}), done: make(chan struct{})}
+	*w = watchdog{
+		tick: longestTick, rouse: make(chan struct{}, 1), warnings: make(chan func(), waitingWarnings),
+		stop: make(chan struct{}), done: make(chan struct{}),
+	}
 	for _, limit := range []time.Duration{o.Timeout, o.Keepalive, o.PeerTimeout} {
 		if limit > 0 {
 			w.tick = min(w.tick, max(limit/16, time.Millisecond))
@@ -44,9 +51,26 @@ func (st *Stack) rouseWatchdog() {
 	}
 }
 
+// warnLater is for callers that hold a lock: the logger is the user's code,
+// which may block, or even send on this stack.
+func (st *Stack) warnLater(kind, msg string, attrs ...any) {
+	select {
+	case st.watchdog.warnings <- func() { st.warnings.Warn(st.log, kind, msg, attrs...) }:
+		st.rouseWatchdog()
+	default:
+	}
+}
+
+func (w *watchdog) logWarnings() {
+	for len(w.warnings) > 0 {
+		(<-w.warnings)()
+	}
+}
+
 func (st *Stack) watch() {
 	w := &st.watchdog
 	defer close(w.done)
+	defer w.logWarnings()
 	var awakeSince instant
 	for {
 		select {
@@ -67,6 +91,7 @@ func (st *Stack) watch() {
 			}
 			st.retireDeadDevices()
 			busy = st.inspectSockets(awakeSince == 0 || st.now().since(awakeSince) > 2*w.tick)
+			w.logWarnings()
 		}
 	}
 }
