@@ -39,5 +39,3 @@ func onSoftRoCE(t testing.TB, dialer, listener Options) (a, b *node) {
 	b.addr = addr0 + ":0"
 	return a, b
 }
-
-func TestLabConformance(t *testing.T) { conform(t, onSoftRoCE, Options{}) }

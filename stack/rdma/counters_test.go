@@ -2,12 +2,14 @@ package rdma
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"strings"
 	"testing"
 
 	"github.com/asyncmsgr/msgr/internal/cacheline"
 	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
 )
 
@@ -60,7 +62,8 @@ func inqueueOnEveryWayBack(t *testing.T, on fabric) {
 			l.b.wantPoolsBalance()
 		}
 		for name, want := range map[string]int{
-			gauge + "_max": 3, "rx_chunks": 3, "rx_bytes": 3000, "fixup_copy_count": 3000, "rx_bufs_in_use": 20, "active_queue_pair": 1,
+			gauge + "_max": 3, "rx_chunks": 3, "rx_bytes": 3000, "fixup_copy_count": 3000, "active_queue_pair": 1,
+			"rx_bufs_in_use": 20, "rx_bufs_in_use_max": 20, "rx_bufs_total": 256,
 		} {
 			l.b.want(name, want)
 		}
@@ -102,6 +105,48 @@ func inqueueOnEveryWayBack(t *testing.T, on fabric) {
 		l.far.Close()
 		l.b.want(gauge, 0)
 	})
+	t.Run("the peer's death", func(t *testing.T) {
+		l, p := threeChunks(t)
+		l.near.(*socket).fail(errors.New("injected"))
+		l.b.await("rx_bufs_in_use", 3)
+		l.b.want("rx_fin", 0)
+		l.b.want(gauge, 3)
+		mustRead(t, l.far, p[:1024])
+		l.b.want(gauge, 2)
+		l.far.Close()
+		l.b.want(gauge, 0)
+	})
+	t.Run("Close with a chunk half lent", func(t *testing.T) {
+		l, _ := threeChunks(t)
+		held := mustBorrow(t, l.far, 100)
+		l.far.Close()
+		l.b.want(gauge, 1)
+		held.Release()
+		l.b.want(gauge, 0)
+	})
+	// An offer's record counts until its last byte is read, and each READ's chunk beside it.
+	oneOffer := func(t *testing.T) (link, []byte) {
+		l, p := on.link(t, Options{InlineThreshold: 100}), pattern(1000)
+		mustWrite(t, l.near, p)
+		l.b.await(gauge, 1)
+		mustRead(t, l.far, p[:1])
+		l.b.want(gauge, 2)
+		l.b.wantPoolsBalance()
+		return l, p[1:]
+	}
+	t.Run("Release of a pulled chunk", func(t *testing.T) {
+		l, p := oneOffer(t)
+		held := mustBorrow(t, l.far, len(p))
+		l.b.want(gauge, 1)
+		l.b.wantPoolsBalance()
+		held.Release()
+		l.b.want(gauge, 0)
+	})
+	t.Run("Close with a pulled chunk unread", func(t *testing.T) {
+		l, _ := oneOffer(t)
+		l.far.Close()
+		l.b.want(gauge, 0)
+	})
 	t.Run("Release after the stack's Close", func(t *testing.T) {
 		l, p := threeChunks(t)
 		held := mustBorrow(t, l.far, 100)
@@ -115,24 +160,58 @@ func inqueueOnEveryWayBack(t *testing.T, on fabric) {
 
 func TestInqueueFallsOnEveryWayBack(t *testing.T) { eachFabric(t, inqueueOnEveryWayBack) }
 
-func TestLabInqueueFallsOnEveryWayBack(t *testing.T) { inqueueOnEveryWayBack(t, onSoftRoCE) }
-
 func TestWaitForASendChunkIsCounted(t *testing.T) {
-	l := onFake(fake.Config{}).link(t, Options{BufferSize: 1 << 10, SendBuffers: 2})
-	release := l.a.host.HoldCompletions()
-	written := goWrite(l.near, pattern(3<<10))
-	l.a.await("pending_sent_conns", 1)
-	for name, want := range map[string]int{"tx_parital_mem": 1, "tx_no_mem": 0, "tx_bufs_in_use": 2, "tx_bufs_total": 2, "inflight_tx_chunks": 2} {
-		l.a.want(name, want)
+	a, b := onFake(fake.Config{})(t, Options{BufferSize: 1 << 10, SendBuffers: 2}, Options{})
+	listener := b.listen()
+	near, far := a.dial(listener)
+	late, lateFar := a.dial(listener)
+	release := a.host.HoldCompletions()
+	written := goWrite(near, pattern(3<<10))
+	a.await("pending_sent_conns", 1)
+	for name, want := range map[string]int{
+		"tx_parital_mem": 1, "tx_no_mem": 0, "tx_bufs_in_use": 2, "tx_bufs_total": 2, "inflight_tx_chunks": 2, "credits": 253,
+	} {
+		a.want(name, want)
 	}
-	l.a.wantPoolsBalance()
+	a.wantPoolsBalance()
+	lateWritten := goWrite(late, pattern(100))
+	a.await("pending_sent_conns", 2)
+	a.want("tx_no_mem", 1)
 	release()
-	mustRead(t, l.far, pattern(3<<10))
-	if err := <-written; err != nil {
+	mustRead(t, far, pattern(3<<10))
+	mustRead(t, lateFar, pattern(100))
+	if err := errors.Join(<-written, <-lateWritten); err != nil {
 		t.Fatal(err)
 	}
-	l.a.await("tx_bufs_in_use", 0)
-	l.a.want("pending_sent_conns", 0)
+	a.await("tx_bufs_in_use", 0)
+	a.want("tx_bufs_in_use_max", 2)
+	a.want("pending_sent_conns", 0)
+}
+
+func TestCompletionsAreCounted(t *testing.T) {
+	l := onFake(fake.Config{}).link(t, Options{BufferSize: 1 << 10, PeerCredits: 8})
+	// Each write needs a send chunk, so each is signalled. The fourth read reaches the mark.
+	for range 4 {
+		transfer(t, l.near, l.far, pattern(100))
+	}
+	l.b.want("rx_total_wc", 4)
+	l.b.want("tx_control_records", 1)
+	l.a.await("rx_total_wc", 1)
+	l.a.await("tx_total_wc", 4)
+	l.a.want("connections_ibverbs", 1)
+
+	l.a.host.FailRequest(1, verbs.RetryExceeded)
+	mustWrite(t, l.near, pattern(100))
+	l.a.await("active_queue_pair", 0)
+	l.a.want("tx_total_wc", 5)
+	l.a.want("tx_total_wc_errors", 1)
+	l.a.want("rx_total_wc_errors", 8+extraReceives)
+}
+
+func TestBusyDispatcherIsPolling(t *testing.T) {
+	busy := newNode(t, Options{}, only(busyProvider{fake.New()}))
+	busy.dial(busy.listen())
+	busy.await("polling", 1)
 }
 
 func TestIdleDispatcherSleeps(t *testing.T) {

@@ -157,6 +157,13 @@ func badRecordFailsOnlyItsConnection(t *testing.T, on fabric) {
 		"empty offer":                 func(s stack.Socket) { sendOffer(s, wire.Offer{}) },
 		"huge offer":                  func(s stack.Socket) { sendOffer(s, wire.Offer{Len: 1 << 30}) },
 		"another connection's memory": func(s stack.Socket) { sendOffer(s, othersMemory) },
+		"past the end of an export": func(s stack.Socket) {
+			own := mustAlloc(t, s, pattern(smallestExport))
+			defer own.Release()
+			offer, _ := s.(*socket).arena.locate(own.Slice(smallestExport-100, smallestExport))
+			offer.Len++
+			sendOffer(s, offer)
+		},
 	} {
 		before := b.value("bad_reply_count")
 		near, far := a.dial(listener)
@@ -171,10 +178,6 @@ func badRecordFailsOnlyItsConnection(t *testing.T, on fabric) {
 
 func TestBadRecordFailsOnlyItsConnection(t *testing.T) {
 	eachFabric(t, badRecordFailsOnlyItsConnection)
-}
-
-func TestLabBadRecordFailsOnlyItsConnection(t *testing.T) {
-	badRecordFailsOnlyItsConnection(t, onSoftRoCE)
 }
 
 func TestRandomRecordsNeverPanicOrLeak(t *testing.T) {

@@ -190,8 +190,11 @@ func TestEachConnectionUsesTheBestThatBothEndsHave(t *testing.T) {
 					}
 				}
 			}
-			if lines := strings.Count(a.logged.String(), "provider chosen"); tt.dialerMay && lines != 1 {
-				t.Errorf("the choice was logged %d times, want once", lines)
+			for _, n := range []*node{a, b} {
+				n.want("connections_"+strings.Replace(tt.provider, "fake", ProviderIBVerbs, 1), 2)
+				if log := n.logged.String(); tt.dialerMay && (strings.Count(log, "provider chosen") != 1 || !strings.Contains(log, tt.text)) {
+					t.Errorf("got the log %q, want the choice once, with its reason", log)
+				}
 			}
 		})
 	}
@@ -211,7 +214,7 @@ func TestCephDialectTakesCephsLargestSend(t *testing.T) {
 	a.want("tx_chunks", 32)
 }
 
-func TestHandshakeCutAtEveryByteLeaksNothing(t *testing.T) {
+func TestUnfinishedHandshakesAreCounted(t *testing.T) {
 	a, b := onFake(fake.Config{})(t, Options{}, Options{})
 	listener := b.listen()
 	near, _ := a.dial(listener)

@@ -21,7 +21,7 @@ import (
 
 func TestMain(m *testing.M) {
 	serveIfChild()
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(withEveryCounterMoved{m})
 }
 
 // A node is a Stack under test. At the test's end it is closed, and every gauge must be 0.
@@ -32,6 +32,7 @@ type node struct {
 	logged   *logBuffer
 	host     *fake.Host // nil on other providers
 	addr     string     // to listen on
+	atStart  map[string]perfcounters.Reading
 }
 
 type logBuffer struct {
@@ -58,6 +59,10 @@ func newNode(t testing.TB, o Options, find func(Options) ([]provider, error)) *n
 	var err error
 	if n.Stack, err = newStack(o, find); err != nil {
 		t.Fatal(err)
+	}
+	n.atStart = make(map[string]perfcounters.Reading)
+	for _, name := range n.counterNames() {
+		n.atStart[name], _ = n.read(name)
 	}
 	t.Cleanup(func() {
 		n.Close()
@@ -163,15 +168,23 @@ func (f fabric) link(t testing.TB, o Options) link {
 	return link{a, b, near, far}
 }
 
+func (n *node) read(name string) (perfcounters.Reading, bool) {
+	if r, ok := n.registry.Read("AsyncMessenger::RDMADispatcher", name); ok {
+		return r, true
+	}
+	return n.registry.Read("AsyncMessenger::RDMAWorker-0", name)
+}
+
 func (n *node) reading(name string) perfcounters.Reading {
 	n.t.Helper()
-	for _, section := range []string{"AsyncMessenger::RDMADispatcher", "AsyncMessenger::RDMAWorker-0"} {
-		if r, ok := n.registry.Read(section, name); ok {
-			return r
-		}
+	r, ok := n.read(name)
+	if !ok {
+		n.t.Fatalf("no counter %s", name)
 	}
-	n.t.Fatalf("no counter %s", name)
-	return perfcounters.Reading{}
+	if r != n.atStart[name] {
+		seenToMove.Store(name, true)
+	}
+	return r
 }
 
 // value returns a published counter or gauge.

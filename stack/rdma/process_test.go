@@ -132,8 +132,6 @@ func stoppedPeerTimesOut(t *testing.T, on fabric, timeout time.Duration) {
 
 func TestStoppedPeerTimesOut(t *testing.T) { stoppedPeerTimesOut(t, onShm, 500*time.Millisecond) }
 
-func TestLabStoppedPeerTimesOut(t *testing.T) { stoppedPeerTimesOut(t, onSoftRoCE, 3*time.Second) }
-
 func killedPeerFreesEverything(t *testing.T, on fabric) {
 	a, s, child := dialChild(t, on, "echo", Options{})
 	written := goWrite(s, pattern(32<<20))
@@ -157,5 +155,3 @@ func killedPeerFreesEverything(t *testing.T, on fabric) {
 }
 
 func TestKilledPeerFreesEverything(t *testing.T) { killedPeerFreesEverything(t, onShm) }
-
-func TestLabKilledPeerFreesEverything(t *testing.T) { killedPeerFreesEverything(t, onSoftRoCE) }

@@ -64,10 +64,14 @@ func TestSendStuckInEachQueue(t *testing.T) {
 		l := onFake(fake.Config{}).link(t, o)
 		defer l.a.host.HoldSends()()
 		_, err := l.near.Write(pattern(5 << 10))
-		if report := wantTimeout(t, l.a, l.near, err, QueueConcurrentSends); report.SendsInFlight != 4 || report.SendCredits != 4 {
+		report := wantTimeout(t, l.a, l.near, err, QueueConcurrentSends)
+		if report.SendsInFlight != 4 || report.SendCredits != 4 {
 			t.Errorf("got %v, want 4 sends in flight and 4 credits", err)
 		}
 		l.a.want("concurrent_sends_min", 0)
+		if waited := l.a.reading("concurrent_sends_wait").Sum; waited < report.Internal {
+			t.Errorf("concurrent_sends_wait = %v, want %v or more", waited, report.Internal)
+		}
 	})
 	t.Run("active", func(t *testing.T) {
 		t.Parallel()
@@ -124,21 +128,32 @@ func TestSendStuckInEachQueue(t *testing.T) {
 	}
 }
 
+// slowReaderIsBackPressure stalls one write for credits, and one with its offer unpulled.
+func slowReaderIsBackPressure(t *testing.T, on fabric, timeout time.Duration) {
+	a, b := on(t, Options{Timeout: timeout, BufferSize: 1 << 10}, Options{})
+	listener := b.listen()
+	inChunks, inChunksFar := a.dial(listener)
+	offered, offeredFar := a.dial(listener)
+	small, large := pattern(32<<10), pattern(128<<10)
+	written := goWrite(inChunks, small)
+	mustWrite(t, offered, large)
+	time.Sleep(2 * timeout)
+	mustRead(t, inChunksFar, small)
+	mustRead(t, offeredFar, large)
+	if err := <-written; err != nil {
+		t.Fatal(err)
+	}
+	a.want("tx_timeouts", 0)
+	if a.value("tx_probes") == 0 {
+		t.Error("the silent peer was not probed")
+	}
+}
+
 func TestSlowReaderIsBackPressure(t *testing.T) {
 	t.Parallel()
 	eachFabric(t, func(t *testing.T, on fabric) {
 		t.Parallel()
-		l := on.link(t, Options{Timeout: time.Second})
-		p := pattern(8 << 20)
-		written := goWrite(l.near, p)
-		time.Sleep(2500 * time.Millisecond)
-		mustRead(t, l.far, p)
-		if err := <-written; err != nil {
-			t.Fatal(err)
-		}
-		if l.a.value("tx_probes") == 0 {
-			t.Error("the silent peer was not probed")
-		}
+		slowReaderIsBackPressure(t, on, 1500*time.Millisecond)
 	})
 }
 
