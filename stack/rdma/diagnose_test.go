@@ -40,7 +40,7 @@ func TestEachStallIsExplainedUntilItClears(t *testing.T) {
 				t.Errorf("the status hides the stall: %+v", q)
 			}
 			mustRead(t, l.far, pattern(9<<10))
-			<-written
+			mustFinish(t, written)
 			l.a.awaitHealth()
 			l.b.awaitHealth()
 		},
@@ -68,7 +68,7 @@ func TestEachStallIsExplainedUntilItClears(t *testing.T) {
 			a.awaitFinding(stack.CompletionsLate, peerOf(first), "have not completed")
 			a.awaitFinding(stack.NoCredits, peerOf(second), "credits of the stack")
 			release()
-			<-written
+			mustFinish(t, written)
 			a.awaitHealth()
 		},
 		"the send chunks are out": func(t *testing.T) {
@@ -77,7 +77,7 @@ func TestEachStallIsExplainedUntilItClears(t *testing.T) {
 			written := goWrite(l.near, pattern(2<<10))
 			l.a.awaitFinding(stack.NoCredits, peerOf(l.near), "all 1 send chunks")
 			release()
-			<-written
+			mustFinish(t, written)
 			l.a.awaitHealth()
 		},
 		"nobody reads in the ceph dialect": func(t *testing.T) {

@@ -234,6 +234,13 @@ func goWrite(w io.Writer, p []byte) <-chan error {
 	return done
 }
 
+func mustFinish(t testing.TB, written <-chan error) {
+	t.Helper()
+	if err := <-written; err != nil {
+		t.Fatal(err)
+	}
+}
+
 func mustRead(t testing.TB, r io.Reader, want []byte) {
 	t.Helper()
 	got := make([]byte, len(want))

@@ -116,11 +116,12 @@ func TestSendStuckInEachQueue(t *testing.T) {
 			third, _ := a.dial(listener)
 			defer a.host.HoldSends()()
 			mustWrite(t, first, pattern(100))
-			secondWrite := goWrite(second, pattern(100))
+			goWrite(second, pattern(100))
 			a.await("pending_sent_conns", 1)
 			_, err := third.Write(pattern(100))
-			wantTimeout(t, a, third, err, queue)
-			<-secondWrite
+			if report := wantTimeout(t, a, third, err, queue); report.SendsInFlight != 0 {
+				t.Errorf("got %v, want no send of its own in flight", err)
+			}
 			if a.reading(string(queue)+"_wait").Sum < shortTimeout {
 				t.Errorf("%s_wait is under %v", queue, shortTimeout)
 			}

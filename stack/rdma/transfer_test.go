@@ -51,10 +51,10 @@ func eachPathIsCounted(t *testing.T, on fabric) {
 	a, b := on(t, Options{}, Options{})
 	listener := b.listen()
 	near, far := a.dial(listener)
-	wantPaths := func(inline, direct, staged, copied, offered int) {
+	wantPaths := func(direct, staged, copied, offered int) {
 		t.Helper()
 		a.await("total_rdma_reply", offered)
-		a.want("inline_call_count", inline)
+		a.want("inline_call_count", 2)
 		a.want("read_chunk_count", direct)
 		a.want("nomsg_call_count", staged)
 		a.want("pullup_copy_count", copied)
@@ -62,10 +62,10 @@ func eachPathIsCounted(t *testing.T, on fabric) {
 		b.want("rx_pulled_bytes", offered)
 	}
 	transferPieces(t, near, far, stack.Borrow(pattern(10)), stack.Borrow(pattern(threshold)))
-	wantPaths(2, 0, 0, threshold+10, 0)
+	wantPaths(0, 0, threshold+10, 0)
 
 	transferPieces(t, near, far, stack.Borrow(pattern(large)))
-	wantPaths(2, 0, 1, threshold+10+large, large)
+	wantPaths(0, 1, threshold+10+large, large)
 	a.want("hardway_register_count", smallestExport)
 
 	regions := a.value("mrs_allocated")
@@ -74,12 +74,12 @@ func eachPathIsCounted(t *testing.T, on fabric) {
 	a.want("mrs_allocated", regions+1)
 	a.want("exported_bytes", 3*smallestExport)
 	transferPieces(t, near, far, own.Slice(1, threshold+2))
-	wantPaths(2, 1, 1, threshold+10+large, large+threshold+1)
+	wantPaths(1, 1, threshold+10+large, large+threshold+1)
 
 	// Another socket's peer must not get the key to this memory.
 	other, otherFar := a.dial(listener)
 	transferPieces(t, other, otherFar, own.Slice(0, large))
-	wantPaths(2, 1, 2, threshold+10+2*large, 2*large+threshold+1)
+	wantPaths(1, 2, threshold+10+2*large, 2*large+threshold+1)
 	b.want("fixup_copy_count", 0)
 	a.want("unstaged_call_count", 0)
 }

@@ -219,7 +219,8 @@ func (x *explorer) visit(w *world) error {
 	x.seen[k] = entered
 	err, atRest, next := w.checkSum(), true, new(world)
 	for n := 0; n < 2*len(x.moves) && err == nil; n++ {
-		m, could := x.moves[n/2], false
+		m := x.moves[n/2]
+		var could bool
 		*next = *w
 		if could, err = m.do(next, n%2); !could || err != nil {
 			continue
