@@ -48,14 +48,18 @@ func (s scope) rank(section string) int {
 
 // checkStray refuses an option of ours that stands where no entity would read it.
 func checkStray(section, name string, names vocabulary) error {
-	kind, _, _ := strings.Cut(strings.ToLower(section), ".")
-	if _, forOthers := denc.ParseType(kind); forOthers {
-		return nil
-	}
+	kind, rest, _ := strings.Cut(strings.ToLower(section), ".")
+	_, forOthers := denc.ParseType(kind)
 	// As in "ms: {type: rdma}", or TOML's "ms.type".
-	path := strings.TrimPrefix(strings.ToLower(section), "global.")
-	if whole := optionName(strings.ReplaceAll(path, ".", "_")) + "_" + name; names.has(whole) {
+	outer := section
+	if rest != "" && (forOthers || kind == "global") {
+		outer = rest
+	}
+	if whole := optionName(strings.ReplaceAll(outer, ".", "_")) + "_" + name; strings.HasPrefix(whole, "ms_") && names.has(whole) {
 		return fmt.Errorf("%.80q has %s under it; write %s as one key", section, name, whole)
+	}
+	if forOthers {
+		return nil
 	}
 	kinds := []string{"global", "client", "mon", "osd", "mds", "mgr"}
 	if names.has(name) && (strings.HasPrefix(name, "ms_") || slices.ContainsFunc(kinds, func(k string) bool { return isSlip(kind, k) })) {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/asyncmsgr/msgr/internal/denc"
 )
 
 // optionName is the same for all spellings of one key.
@@ -35,14 +37,43 @@ func (v vocabulary) unknown(name string) error {
 // misspells reports whether a name that v does not have was meant as one of
 // ours, among keys that may belong to other programs.
 func (v vocabulary) misspells(name string) bool {
-	return !isCephOnly(name) && (strings.HasPrefix(name, "ms_async_rdma_") || strings.HasPrefix(name, "ms_router") ||
-		slices.ContainsFunc(v, func(o string) bool { return isSlip(name, o) }))
+	if isCephOnly(name) {
+		return false
+	}
+	family, _, _ := strings.Cut(name, "_")
+	_, ofDaemon := denc.ParseType(family)
+	meant := func(option string) bool {
+		if isRunTogether(name, option) {
+			return true
+		}
+		// mds_session_timeout and os_type are a slip from ours, but somebody else's.
+		if strings.HasPrefix(option, "ms_") && family != "ms" && family != "sm" && (ofDaemon || len(option) < longName) {
+			return false
+		}
+		return isSlip(name, option)
+	}
+	return strings.HasPrefix(name, "ms_async_rdma_") || strings.HasPrefix(name, "ms_router") || slices.ContainsFunc(v, meant)
 }
+
+// isRunTogether recognises msType and ms.type.
+func isRunTogether(name, option string) bool {
+	for _, c := range []byte(option) {
+		if name != "" && (name[0] == c || name[0] == '.' && c == '_') {
+			name = name[1:]
+		} else if c != '_' {
+			return false
+		}
+	}
+	return name == ""
+}
+
+// A name this long is still recognised after two slips.
+const longName = 12
 
 // isSlip reports whether word is a slip of the fingers away from right.
 func isSlip(word, right string) bool {
 	slips := 1
-	if len(right) >= 12 {
+	if len(right) >= longName {
 		slips = 2
 	}
 	return distance(word, right, slips) <= slips

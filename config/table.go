@@ -48,6 +48,7 @@ func (s *settings) table() []group {
 			{"auth_client_required", choiceList(&m.Security.DialAuth, auths...), "What to offer when dialing, best first. If empty, cephx with a keyring and otherwise none."},
 			{"auth_service_required", choiceList(&m.Security.ListenAuth, auths...), "What to allow when listening, likewise."},
 			{"ms_client_mode", choiceList(&m.Security.DialModes, modes...), "The protection of frames when dialing, best first. If empty, secure under cephx and otherwise crc."},
+			{"ms_mon_client_mode", choiceList(&m.Security.MonitorModes, modes...), "The same toward a real Ceph monitor. If empty, ms_client_mode."},
 			{"ms_service_mode", choiceList(&m.Security.ListenModes, modes...), "The protection of frames when listening, likewise."},
 		}},
 		{title: "Limits and timeouts", options: []option{

@@ -41,6 +41,7 @@ func newRootCommand() *cobra.Command {
 		newKeygenCommand(),
 		newConfigCommand(),
 		newRouterCommand(),
+		newDoctorCommand(),
 	)
 	return root
 }

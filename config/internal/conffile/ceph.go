@@ -84,7 +84,7 @@ func parseAssignment(line string) (key, value string, err error) {
 	if rest == "" || !isBlank(rest[1:]) {
 		return "", "", fmt.Errorf("the value of %.80q begins with a quote, and must end with one", key)
 	}
-	return key, value, nil
+	return key, strings.TrimSpace(value), nil
 }
 
 // unescapeUntil reads up to the first of stops that has no backslash before it.
