@@ -88,6 +88,9 @@ func (d *Distribution) Quantile(q float64) time.Duration {
 		for col, n := range d.Buckets[row] {
 			if n > 0 && float64(below+n) >= rank {
 				low, high := BucketRange(row, col)
+				if low == 0 { // what lands here took no time: do not invent some
+					return 0
+				}
 				return low + time.Duration(float64(high-low-1)*(rank-float64(below))/float64(n))
 			}
 			below += n

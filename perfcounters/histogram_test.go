@@ -59,3 +59,13 @@ func TestQuantilesAreWithinAnEighth(t *testing.T) {
 		t.Errorf("the median of nothing is %v, want 0", got)
 	}
 }
+
+func TestQuantileOfZerosIsZero(t *testing.T) {
+	var h Histogram
+	for range 10 {
+		h.Observe(0)
+	}
+	if got := h.Load().Quantile(0.99); got != 0 {
+		t.Errorf("got %v, want 0", got)
+	}
+}

@@ -70,7 +70,7 @@ func TestWhyInSentences(t *testing.T) {
 	const want = `Traffic has stopped (its_own).
   For 1m1s: Text \x1b[2J stays\ntext.
 
-A peer is returning no RDMA credits (no_credits).
+Writes wait for RDMA credits (no_credits).
   Peer 10.0.0.1:0, for 4.2s: 0 of 8.
   Peer 10.0.0.1:1, for 4.2s: 0 of 8.
   Peer 10.0.0.1:2, for 4.2s: 0 of 8.

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/asyncmsgr/msgr/messenger"
 )
 
 // unknown fills a cell that has no value yet, or none for this service.
@@ -59,7 +57,9 @@ func stallsTable(services []*service) table {
 	t := newTable("#", "<STALL", "FOR", "<PEER (msgrctl why says more)")
 	for _, s := range services {
 		if s.now.err != nil {
-			t.add(true, s.number, "no answer", unknown, strings.TrimPrefix(s.now.err.Error(), "admin: "+s.client.Path+": "))
+			// The advice after the cause would not fit.
+			cause, _, _ := strings.Cut(strings.TrimPrefix(s.now.err.Error(), "admin: "+s.client.Path+": "), "; ")
+			t.add(true, s.number, "no answer", unknown, cause)
 		}
 		for _, f := range s.now.findings {
 			t.add(true, s.number, string(f.Cause), stallAge(f), cmp.Or(f.Peer, unknown))
@@ -92,47 +92,15 @@ func poolsTable(services []*service) table {
 	for _, s := range services {
 		for _, device := range s.now.dump.RDMA.Devices {
 			for _, p := range device.Pools {
+				if p.Total == 0 { // never used
+					continue
+				}
 				t.add(p.Free == 0 && p.Total == p.Limit, s.number, p.Name, device.Name, shortBytes(float64(p.ChunkSize)),
 					strconv.Itoa(p.Posted), strconv.Itoa(p.InQueue), strconv.Itoa(p.Free), strconv.Itoa(p.Total), strconv.Itoa(p.Limit))
 			}
 		}
 	}
 	return t
-}
-
-// peersTable puts the peers in trouble first, then the busiest.
-func peersTable(services []*service) table {
-	t := newTable("#", "<PEER", "<NAME", "<VIA", "RX/s", "TX/s", "QUEUED", "INBOX", "CRED", "<STATE")
-	for _, s := range services {
-		before, stalled := make(map[string]messenger.ConnDump), make(map[string]bool)
-		for _, c := range s.before.dump.Conns {
-			before[c.Addr] = c
-		}
-		for _, f := range s.now.findings {
-			stalled[f.Peer] = true
-		}
-		for _, c := range s.now.dump.Conns {
-			received, sent, credits, weight := unknown, unknown, unknown, 0.0
-			if old, ok := before[c.Addr]; ok && old.Received <= c.Received && old.Sent <= c.Sent {
-				seconds := s.now.dumpedAt.Sub(s.before.dumpedAt).Seconds()
-				rx, tx := float64(c.Received-old.Received)/seconds, float64(c.Sent-old.Sent)/seconds
-				received, sent, weight = shortCount(rx), shortCount(tx), rx+tx
-			}
-			if r := c.Socket.RDMA; r != nil && r.Window > 0 {
-				credits = strconv.Itoa(r.SendCredits)
-			}
-			if c.State == "open" && stalled[c.Addr] {
-				c.State = "stalled"
-			}
-			if c.State != "open" {
-				weight = math.Inf(1)
-			}
-			t.add(c.State != "open", s.number, c.Addr, c.Name, cmp.Or(c.Socket.Provider, unknown), received, sent,
-				shortBytes(float64(max(c.QueuedBytes, c.UnackedBytes))), shortCount(float64(c.InboxMessages)), credits, c.State)
-			t.weighLast(weight)
-		}
-	}
-	return t.heaviestFirst()
 }
 
 func routersTable(services []*service) table {

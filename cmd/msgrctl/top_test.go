@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -51,8 +52,8 @@ func TestTopGivesRatesAndPutsTroubleFirst(t *testing.T) {
 		"AsyncMessenger::Worker-1": {"msgr_recv_messages": 3000}, "other": {"msgr_recv_messages": 9}}`
 	services := newServices([]string{"/run/a.asok", "/run/gone.asok"})
 	services[0].record(pollAt(t, 10, `{"AsyncMessenger::Worker-0": {"msgr_recv_messages": 100, "msgr_send_messages": 7}}`,
-		conn("quiet:1", 0), conn("busy:1", 0), conn("stuck:1", 0)))
-	now := pollAt(t, 12, twoMessengers, conn("quiet:1", 2), conn("busy:1", 400), conn("stuck:1", 0))
+		conn("quiet:1", 0), conn("busy:1", 0), conn("busy:1", 1000), conn("stuck:1", 0)))
+	now := pollAt(t, 12, twoMessengers, conn("quiet:1", 2), conn("busy:1", 1100), conn("busy:1", 300), conn("stuck:1", 0))
 	now.findings = []stack.Finding{{Cause: stack.PeerNotReading, Peer: "stuck:1", AgeSeconds: 3}}
 	services[0].record(now)
 	services[1].record(poll{err: errors.New("nobody listens")})
@@ -60,7 +61,7 @@ func TestTopGivesRatesAndPutsTroubleFirst(t *testing.T) {
 	wantRows(t, layOut(topTables(services), printedWidth, printedHeight, false),
 		`1 a - - 2.5k - - - - 1`, // a count that was reset gives no rate
 		`1 peer_not_reading 3s stuck:1`, `2 no answer - nobody listens`,
-		`1 stuck:1 .* stalled`, `1 busy:1 osd.1 - 200 0 .* open`, `1 quiet:1 osd.1 - 1 0 .* open`)
+		`1 stuck:1 .* stalled`, `1 busy:1 x2 osd.1 - 200 0 .* open`, `1 quiet:1 osd.1 - 1 0 .* open`)
 }
 
 func TestTopShowsARouter(t *testing.T) {
@@ -79,7 +80,11 @@ func TestTopShowsARouter(t *testing.T) {
 func TestLiveViewFollowsTheWindowAndQuits(t *testing.T) {
 	view := &liveView{ctx: t.Context(), services: newServices([]string{"a"}), interval: time.Second}
 	view.Update(tea.WindowSizeMsg{Width: 80, Height: 24})
-	if _, next := view.Update(polled{view.services[0], pollAt(t, 1, "{}", make([]messenger.ConnDump, 100)...)}); next == nil {
+	conns := make([]messenger.ConnDump, 100)
+	for i := range conns {
+		conns[i].Addr = strconv.Itoa(i)
+	}
+	if _, next := view.Update(polled{view.services[0], pollAt(t, 1, "{}", conns...)}); next == nil {
 		t.Error("a poll did not start the next one")
 	}
 	if width, height := lipgloss.Size(view.View().Content); width != 80 || height != 24 {

@@ -105,10 +105,10 @@ func headline(cause stack.Cause) string {
 		stack.PeerNotReading:         "A peer is not reading what this process sends",
 		stack.PeerStalledMidMessage:  "A peer stopped in the middle of a message",
 		stack.RxChunksHeld:           "This process is holding RDMA receive chunks",
-		stack.RxPoolExhausted:        "The RDMA receive pool has run out",
-		stack.NoCredits:              "A peer is returning no RDMA credits",
+		stack.RxPoolExhausted:        "Memory for receiving has run out",
+		stack.NoCredits:              "Writes wait for RDMA credits",
 		stack.CompletionsLate:        "RDMA work requests are not completing",
-		stack.RouterBuffersExhausted: "The router has run out of buffers",
+		stack.RouterBuffersExhausted: "Streams wait for the router's buffers",
 		stack.HandshakesPending:      "Connections are stuck in their handshakes",
 		stack.Reconnecting:           "A connection is down and waits to resume",
 	}[cause], "Traffic has stopped")

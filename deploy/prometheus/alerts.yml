@@ -53,9 +53,9 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: 'The RDMA receive pool of {{ $labels.instance }} has run out'
+          summary: 'Memory for receiving on {{ $labels.instance }} has run out'
           description: >-
-            Release held chunks, or raise ms_async_rdma_receive_buffers.
+            Find who holds the memory, or raise the limit that was reached.
             `msgrctl why SOCKET` on that host gives the peer and the numbers.
 
       - alert: MsgrNoCredits
@@ -64,7 +64,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: 'A peer of {{ $labels.instance }} is returning no RDMA credits'
+          summary: 'Writes on {{ $labels.instance }} wait for RDMA credits'
           description: >-
             Look at why the peer is not reading.
             `msgrctl why SOCKET` on that host gives the peer and the numbers.
@@ -86,7 +86,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: 'The router {{ $labels.instance }} has run out of buffers'
+          summary: 'Streams wait for buffers at the router {{ $labels.instance }}'
           description: >-
             Look at the destination that is not reading.
             `msgrctl why SOCKET` on that host gives the peer and the numbers.

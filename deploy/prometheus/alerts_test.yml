@@ -91,9 +91,9 @@ tests:
         exp_alerts:
           - exp_labels: {cause: rx_pool_exhausted, instance: stuck, severity: critical}
             exp_annotations:
-              summary: 'The RDMA receive pool of stuck has run out'
+              summary: 'Memory for receiving on stuck has run out'
               description: >-
-                Release held chunks, or raise ms_async_rdma_receive_buffers.
+                Find who holds the memory, or raise the limit that was reached.
                 `msgrctl why SOCKET` on that host gives the peer and the numbers.
 
   - interval: 15s
@@ -109,7 +109,7 @@ tests:
         exp_alerts:
           - exp_labels: {cause: no_credits, instance: stuck, severity: warning}
             exp_annotations:
-              summary: 'A peer of stuck is returning no RDMA credits'
+              summary: 'Writes on stuck wait for RDMA credits'
               description: >-
                 Look at why the peer is not reading.
                 `msgrctl why SOCKET` on that host gives the peer and the numbers.
@@ -145,7 +145,7 @@ tests:
         exp_alerts:
           - exp_labels: {cause: router_buffers_exhausted, instance: stuck, severity: warning}
             exp_annotations:
-              summary: 'The router stuck has run out of buffers'
+              summary: 'Streams wait for buffers at the router stuck'
               description: >-
                 Look at the destination that is not reading.
                 `msgrctl why SOCKET` on that host gives the peer and the numbers.
