@@ -169,7 +169,7 @@ func TestKeyringNamesThePeerAndHidesTheTraffic(t *testing.T) {
 		key, _ := v.keys.Key("client.alice")
 		raw, _ := base64.StdEncoding.DecodeString(key)
 		secret := raw[len(raw)-16:]
-		for _, form := range []string{key, string(secret), hex.EncodeToString(secret), strings.Trim(fmt.Sprint(secret), "[]")} {
+		for _, form := range []string{key, string(secret), hex.EncodeToString(secret), strings.Trim(fmt.Sprintf("%d", secret), "[]")} {
 			if strings.Contains(shown, form) {
 				t.Errorf("the key shows as %q", form)
 			}
