@@ -25,9 +25,9 @@ func TestDoctorFitsATerminal(t *testing.T) {
 	const want = `The RDMA stack can run on a device.
 
 mlx5_0 port 1: RoCE, ACTIVE, 100 Gb/sec (4X EDR), MTU 1024
-  GID Type    Interface       Address                                 Chosen
-    1 RoCE v2 enp175s0f0np0.7 fd00:1111:2222:3333:4444:5555:6666:7777
-    3 RoCE v2 a\x1b[2J        192.0.2.1                               yes
+GID  Type     Interface        Address                                  Chosen
+  1  RoCE v2  enp175s0f0np0.7  fd00:1111:2222:3333:4444:5555:6666:7777
+  3  RoCE v2  a\x1b[2J         192.0.2.1                                yes
 
 mlx5_1 port 1: InfiniBand, DOWN, LID 7
   no GIDs
