@@ -71,7 +71,7 @@ type deviceKey struct{ provider, name string }
 func openDevice(st *Stack, provider verbs.Provider, name string) (*device, error) {
 	v, err := provider.Open(name)
 	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", name, err)
+		return nil, err
 	}
 	d := &device{
 		stack: st, key: deviceKey{provider.Name(), name}, verbs: v, limits: v.Limits(), users: 1,

@@ -28,7 +28,7 @@ type Host struct {
 type HostPort struct {
 	Device string    `json:"device"`
 	Port   int       `json:"port"`
-	Fabric string    `json:"fabric"` // "InfiniBand", "RoCE" or "iWARP"
+	Fabric string    `json:"fabric"` // "InfiniBand", "RoCE", "iWARP" or "other"
 	State  string    `json:"state"`  // "ACTIVE" if it can carry traffic
 	Rate   string    `json:"rate"`
 	LID    uint16    `json:"lid"` // 0 except on InfiniBand

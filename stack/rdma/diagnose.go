@@ -63,43 +63,43 @@ func (st *Stack) Diagnose() []stack.Finding {
 
 func (d *diagnosis) sendsOfLocked(s *socket) {
 	o := &s.stack.options
-	peerIs, advice := "answers probes, so it is alive and not reading", "run msgrctl why at the peer to see what its reader is doing"
+	peerIs, advice := "answers probes, so it is alive and not reading", "Run msgrctl why at the peer to see what its reader is doing."
 	if silence := d.now.since(s.lastHeard); silence >= stallAge {
-		peerIs = fmt.Sprintf("has been silent for %.1f s", silence.Seconds())
-		advice = fmt.Sprintf("see whether the peer's process is stopped; after %v of silence the connection fails", o.Timeout)
+		peerIs = fmt.Sprintf("has been silent for %.1fs", silence.Seconds())
+		advice = fmt.Sprintf("See whether the peer's process is stopped. After %v of silence the connection fails.", o.Timeout)
 	}
 	switch {
 	case s.blockedIn == QueuePeerCredits && d.stalled(s.blockedAt):
 		d.add(stack.NoCredits, s.peer, s.blockedAt, advice,
-			"a write waits because all %d credits are with the peer, which %s", s.window, peerIs)
+			"A write waits because all %d credits are with the peer, which %s.", s.window, peerIs)
 	case s.blockedIn == QueueCredits && d.stalled(s.blockedAt):
-		d.add(stack.NoCredits, s.peer, s.blockedAt, s.blockedIn.advice(),
-			"a write waits because all %d credits of the stack are in use, %d of them by this connection", o.Credits, s.dataInFlight)
+		d.add(stack.NoCredits, s.peer, s.blockedAt, "Look for a dead peer, or raise ms_async_rdma_credits.",
+			"A write waits because all %d credits of the stack are in use, %d of them by this connection.", o.Credits, s.dataInFlight)
 	case s.blockedIn == QueueSendBuffers && d.stalled(s.blockedAt):
-		d.add(stack.NoCredits, s.peer, s.blockedAt, s.blockedIn.advice(),
-			"a write waits because all %d send chunks are in use", s.counters.sendPools.total.Load())
+		d.add(stack.NoCredits, s.peer, s.blockedAt, "Look for a dead peer, or raise ms_async_rdma_send_buffers.",
+			"A write waits because all %d send chunks are in use.", s.counters.sendPools.total.Load())
 	case s.offers.len() > 0 && d.stalled(max(s.offers.at(0).postedAt, s.lastPulled)):
 		d.add(stack.PeerNotReading, s.peer, max(s.offers.at(0).postedAt, s.lastPulled), advice,
-			"%d large pieces wait to be pulled by the peer, which %s", s.offers.len(), peerIs)
+			"%d large pieces wait to be pulled by the peer, which %s.", s.offers.len(), peerIs)
 	}
 
 	r := s.oldestLocked(func(r *request) bool { return r.signalled })
 	if r == nil || !d.stalled(max(r.postedAt, s.lastCompletion)) {
 		return
 	}
-	advice = "check the link and its counters (msgrctl doctor)"
+	advice = "Check the link and its counters (msgrctl doctor)."
 	if s.ceph {
-		advice = "the ceph dialect has no credits, so the peer may just not be reading; if it is, " + advice
+		advice = "See whether the peer is reading: the ceph dialect has no credits, so a full peer looks the same. " + advice
 	}
 	d.add(stack.CompletionsLate, s.peer, max(r.postedAt, s.lastCompletion), advice,
-		"%d requests posted to %s have not completed", s.inFlight.len(), s.path.Device)
+		"%d requests posted to %s have not completed.", s.inFlight.len(), s.path.Device)
 }
 
 func (d *diagnosis) readsOfLocked(s *socket) {
 	if d.stalled(s.fullSince) && s.recordsTaken == s.takenAtLastLook {
 		d.add(stack.RxChunksHeld, s.peer, s.fullSince,
-			"nothing reads this connection: look for a blocked handler, or a goroutine that no longer calls Read",
-			"%d chunks with %d bytes lie unread and fill the window, so the peer cannot send", s.records.len(), s.unreadBytes)
+			"Nothing is reading this connection now: look for a slow handler, or a goroutine that no longer calls Read.",
+			"%d records with %d bytes lie unread and fill the window, so the peer cannot send.", s.records.len(), s.unreadBytes)
 	}
 }
 
@@ -112,13 +112,14 @@ func (d *diagnosis) pool(p *pool, holder *socket) {
 			peer = holder.peer
 		}
 		d.add(stack.RxChunksHeld, peer, p.starvedAt,
-			"release retained messages and buffers, or copy what must be kept; see inqueue_rx_chunks",
-			"the application holds %d of the %s pool's %d chunks, and no more can be lent, so reads now copy", p.lent, p.name, p.total)
+			"Release retained messages and buffers, or copy what must be kept; see inqueue_rx_chunks. "+
+				"A large message that is still arriving holds chunks too, and frees them by itself.",
+			"The application holds %d of the %s pool's %d chunks, and no more can be lent, so reads now copy.", p.lent, p.name, p.total)
 	}
 	if r := p.refusal; r.err != nil && len(p.free) < r.need && d.now.since(r.last) < refusalMemory && d.stalled(r.first) {
 		d.add(stack.RxPoolExhausted, "", r.first,
-			"raise ms_async_rdma_receive_buffers or ulimit -l, lower ms_async_rdma_peer_credits, or close connections",
-			"new connections are refused, for each needs %d receive chunks: %v", r.need, r.err)
+			"Raise ms_async_rdma_receive_buffers or ulimit -l, lower ms_async_rdma_peer_credits, or close connections.",
+			"New connections are refused, for each needs %d receive chunks: %v.", r.need, r.err)
 	}
 }
 
@@ -136,7 +137,7 @@ func (d *diagnosis) handshakes(l *listener) {
 	}
 	if oldest != nil {
 		d.add(stack.HandshakesPending, oldest.peer, oldest.since,
-			fmt.Sprintf("see what connects from there; each is dropped after %v", l.stack.options.HandshakeTimeout),
-			"%d connections to %s have not finished the RDMA handshake", stalled, l.Addr())
+			fmt.Sprintf("See what connects from there. Each is dropped after %v.", l.stack.options.HandshakeTimeout),
+			"%d connections to %s have not finished the RDMA handshake.", stalled, l.Addr())
 	}
 }

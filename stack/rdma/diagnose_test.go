@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode"
 
 	"github.com/asyncmsgr/msgr/internal/testenv"
 	"github.com/asyncmsgr/msgr/stack"
@@ -15,9 +16,14 @@ func (n *node) awaitFinding(cause stack.Cause, peer, detail string) {
 	n.t.Helper()
 	testenv.Eventually(n.t, string(cause)+": "+detail, func() bool {
 		return slices.ContainsFunc(n.Diagnose(), func(f stack.Finding) bool {
-			return f.Cause == cause && f.Peer == peer && strings.Contains(f.Detail, detail) && f.AgeSeconds >= 1 && f.Advice != ""
+			return f.Cause == cause && f.Peer == peer && strings.Contains(f.Detail, detail) && f.AgeSeconds >= 1 &&
+				isSentence(f.Detail) && isSentence(f.Advice)
 		})
 	})
+}
+
+func isSentence(text string) bool {
+	return strings.HasSuffix(text, ".") && !unicode.IsLower(rune(text[0]))
 }
 
 func (n *node) awaitHealth() {
@@ -35,7 +41,7 @@ func TestEachStallIsExplainedUntilItClears(t *testing.T) {
 			l := fabric(onShm).link(t, small)
 			written := goWrite(l.near, pattern(9<<10))
 			l.a.awaitFinding(stack.NoCredits, peerOf(l.near), "all 8 credits are with the peer, which answers probes")
-			l.b.awaitFinding(stack.RxChunksHeld, peerOf(l.far), "8 chunks with 8192 bytes lie unread")
+			l.b.awaitFinding(stack.RxChunksHeld, peerOf(l.far), "8 records with 8192 bytes lie unread")
 			if q := l.near.Status().RDMA; q.WaitingFor != "peer_credits" || q.SendCredits != 0 || q.WaitingSeconds < 1 {
 				t.Errorf("the status hides the stall: %+v", q)
 			}
@@ -83,7 +89,7 @@ func TestEachStallIsExplainedUntilItClears(t *testing.T) {
 		"nobody reads in the ceph dialect": func(t *testing.T) {
 			l := fabric(onShm).link(t, Options{BufferSize: 1 << 10, Dialect: DialectCeph})
 			mustWrite(t, l.near, pattern((cephReceives+1)<<10))
-			l.b.awaitFinding(stack.RxChunksHeld, peerOf(l.far), "8 chunks with 8192 bytes lie unread")
+			l.b.awaitFinding(stack.RxChunksHeld, peerOf(l.far), "8 records with 8192 bytes lie unread")
 			l.a.awaitFinding(stack.CompletionsLate, peerOf(l.near), "have not completed")
 			mustRead(t, l.far, pattern((cephReceives+1)<<10))
 			l.a.awaitHealth()
@@ -97,7 +103,7 @@ func TestEachStallIsExplainedUntilItClears(t *testing.T) {
 			kept := mustBorrow(t, far, 20<<10)
 			_, err := a.Dial(t.Context(), listener.Addr().String())
 			wantErrorText(t, err, "at the listener", "12 held by the application", "raise ms_async_rdma_receive_buffers")
-			b.awaitFinding(stack.RxChunksHeld, peerOf(far), "the application holds 12 of the receive pool's 24 chunks")
+			b.awaitFinding(stack.RxChunksHeld, peerOf(far), "The application holds 12 of the receive pool's 24 chunks")
 			b.awaitFinding(stack.RxPoolExhausted, "", "each needs 12 receive chunks")
 			kept.Release()
 			b.awaitHealth()

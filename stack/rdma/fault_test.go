@@ -42,7 +42,7 @@ func TestHandshakeThatFailsAtAnyStepLeaksNothing(t *testing.T) {
 func TestFailureToRegisterSaysWhatToChange(t *testing.T) {
 	a, b := onFake(fake.Config{Pinnable: 300 << 10})(t, Options{}, Options{})
 	_, err := a.Dial(t.Context(), b.listen().Addr().String())
-	wantErrorText(t, err, "20 receive chunks of 16 KiB", "by 256 KiB", "ulimit -l", "ms_async_rdma_buffer_size")
+	wantErrorText(t, err, "20 receive chunks of 16 KiB", "by 256 KiB", "limit of 307200", "ms_async_rdma_buffer_size")
 }
 
 func TestDefaultsFitManyConnectionsUnderMemlockLimit(t *testing.T) {

@@ -185,7 +185,7 @@ func (p *pool) growLocked() error {
 	slab, err := p.device.verbs.Alloc(n * p.size)
 	if err != nil {
 		return fmt.Errorf("grow the %s pool from %d KiB by %d KiB: %w; "+
-			"raise ulimit -l, or lower ms_async_rdma_buffer_size or ms_async_rdma_peer_credits",
+			"to need less, lower ms_async_rdma_buffer_size or ms_async_rdma_peer_credits",
 			p.name, p.total*p.size>>10, n*p.size>>10, err)
 	}
 	p.device.stack.counters.regions.Inc()
