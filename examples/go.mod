@@ -1,0 +1,24 @@
+module github.com/asyncmsgr/msgr/examples
+
+go 1.26.0
+
+require (
+	github.com/asyncmsgr/msgr v0.0.0
+	go.uber.org/goleak v1.3.0
+	google.golang.org/grpc v1.86.0
+)
+
+require (
+	github.com/Mellanox/rdmamap v1.2.0 // indirect
+	github.com/dustin/go-humanize v1.1.0 // indirect
+	github.com/stretchr/testify v1.8.4 // indirect
+	github.com/vishvananda/netlink v1.3.1 // indirect
+	github.com/vishvananda/netns v0.0.5 // indirect
+	golang.org/x/net v0.65.0 // indirect
+	golang.org/x/sys v0.51.0 // indirect
+	golang.org/x/text v0.45.0 // indirect
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20260921155816-b14227669459 // indirect
+	google.golang.org/protobuf v1.36.12 // indirect
+)
+
+replace github.com/asyncmsgr/msgr => ../
