@@ -1,0 +1,62 @@
+# The usual tasks. docs/contributing.md says what each needs.
+
+MODULES := . examples bench
+LAB := $(CURDIR)/scripts/rdma-lab
+LINT := bin/golangci-lint
+LINT_VERSION := v2.15.0
+FUZZTIME := 10s
+
+each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
+
+.PHONY: build test race one-core lab vet lint cross fuzz simulate ceph-latest generate bench release install-check
+
+build: ## the two programs, in bin/
+	go build -o bin/ ./cmd/...
+
+test: ## every module's tests
+	$(call each,go test ./...)
+
+race:
+	$(call each,go test -race -short ./...)
+
+one-core: ## the data path where nothing may spin
+	GOMAXPROCS=1 go test -count=1 -short ./messenger/... ./stack/...
+
+lab: ## on Soft-RoCE, one boot for each package that has such tests
+	$(call each,packages=$$(git grep -l '^func TestLab' -- '*_test.go' ':!examples/' ':!bench/' | xargs -r dirname | sort -u | sed 's|^|./|'); \
+		[ -z "$$packages" ] || go test -count=1 -p 1 -timeout 15m -exec "$(LAB)" -run '^TestLab' $$packages)
+
+vet:
+	$(call each,go vet ./... && go mod tidy -diff)
+
+lint: $(LINT)
+	$(call each,$(CURDIR)/$(LINT) run ./...)
+
+$(LINT):
+	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+cross: ## the builds without cgo
+	CGO_ENABLED=0 go build ./...
+	CGO_ENABLED=0 GOARCH=arm64 go build ./...
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./...
+
+fuzz: ## every fuzz target for FUZZTIME
+	git grep -o '^func Fuzz[[:alnum:]]*' -- '*_test.go' | while IFS=': ' read -r file _ target; do \
+		(cd $$(dirname $$file) && go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME)) || exit; \
+	done
+
+simulate: ## the session simulation at length
+	go test ./messenger -run Simulation -seeds 100000 -timeout 2h
+
+ceph-latest: ## both roles against the newest Ceph that Debian has
+	eval "$$(scripts/ceph-latest bin/ceph-latest)" && \
+		MSGR_TEST_STRICT=1 go test -count=1 ./internal/interop ./messenger/internal/handshake ./cephx
+
+generate: ## the reference pages, and the promised names in api/
+	go test ./internal/audit -run IsKept -record
+
+release: ## archives and checksums in dist/
+	scripts/release
+
+install-check: ## go install and the archive, run without privileges
+	scripts/install-check
