@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/asyncmsgr/msgr/stack"
 )
@@ -73,8 +75,8 @@ func (c *Conn) diagnoseLocked(findings []stack.Finding, now time.Duration) []sta
 	if l == nil {
 		if lasted := age(now, c.redialing.since); lasted >= stallAge {
 			report(stack.Reconnecting, lasted,
-				fmt.Sprintf("The session with %s has no socket (%s), and keeps %d messages for replay. It expires in %v. The last fault: %s.",
-					c.peer, c.stateLocked(), c.replay.Len(), tenths(c.policy.SessionTimeout-lasted), h.faultText()),
+				fmt.Sprintf("The session with %s has no socket (%s), and keeps %s for replay. It expires in %v. The last fault: %s.",
+					c.peer, c.stateLocked(), english.Plural(c.replay.Len(), "message", ""), (c.policy.SessionTimeout-lasted).Round(time.Second), h.faultText()),
 				"Check that the peer is running and that the dialling end can reach the other. Nothing is lost if it returns in time.")
 		}
 		return findings
@@ -93,12 +95,41 @@ func (c *Conn) diagnoseLocked(findings []stack.Finding, now time.Duration) []sta
 			"The other findings name who holds it. If there are none, raise Options.TotalRecvBytes (ms_dispatch_throttle_bytes).")
 	}
 	if lasted, how := c.peerNotReadingLocked(now); how != "" {
+		silent := h.heard.age(now)
 		report(stack.PeerNotReading, lasted,
-			fmt.Sprintf("%s %s: %s unwritten, %d messages unacknowledged, %d senders or callers waiting. It was last heard %v ago.",
-				c.peer, how, size(l.unwritten), c.replay.Len(), c.waiters, tenths(h.heard.age(now))),
-			"Run `msgrctl why` at the peer. If it was heard lately its handler is slow; if not, it is frozen or cut off.")
+			fmt.Sprintf("%s %s%s. It was last heard %v ago.", c.peer, how, c.describeQueueLocked(), tenths(silent)), notReadingAdvice(silent))
 	}
 	return findings
+}
+
+// notReadingAdvice rests on this: a peer that has paused its reading still
+// sends a keepalive about once a stallAge.
+func notReadingAdvice(silent time.Duration) string {
+	switch {
+	case silent < stallAge:
+		return "The peer is alive, so its handler or the link is slow. Run `msgrctl why` there."
+	case silent < 2*stallAge:
+		return "Run `msgrctl why` at the peer. If that gets no answer, the peer is frozen or cut off."
+	}
+	return "The peer is silent. Check whether its process is frozen or its link is down."
+}
+
+// describeQueueLocked lists, after a colon, what is held up. It may be empty.
+func (c *Conn) describeQueueLocked() string {
+	var parts []string
+	if n := c.link.unwritten; n > 0 {
+		parts = append(parts, size(n)+" unwritten")
+	}
+	if n := c.replay.Len(); n > 0 {
+		parts = append(parts, english.Plural(n, "message", "")+" unacknowledged")
+	}
+	if c.waiters > 0 {
+		parts = append(parts, english.Plural(c.waiters, "sender or caller", "senders or callers")+" waiting")
+	}
+	if len(parts) == 0 {
+		return ""
+	}
+	return ": " + strings.Join(parts, ", ")
 }
 
 func (c *Conn) describeInboxLocked(running, backlog time.Duration) string {

@@ -199,3 +199,22 @@ func TestIdleDumpHasListsNotNulls(t *testing.T) {
 		}
 	}
 }
+
+func TestAdviceTellsASlowPeerFromASilentOne(t *testing.T) {
+	simulate(t, func(t *testing.T, network *stacktest.Network) {
+		stuck := func(ctx context.Context, _ *messenger.Conn, _ *messenger.Message) { <-ctx.Done() }
+		server, client := pair(t, network, messenger.Policy{SendBytes: 64 << 10, RecvBytes: 64 << 10}, stuck, nil)
+		go flood(t.Context(), client.dial(server))
+		wantAdvice := func(want string) {
+			t.Helper()
+			time.Sleep(3 * time.Second)
+			got := client.Diagnose()
+			if len(got) != 1 || !strings.Contains(got[0].Advice, want) || !strings.Contains(got[0].Detail, "unwritten, 1 sender or caller waiting.") {
+				t.Errorf("got %+v, want one sender waiting, and advice with %q", got, want)
+			}
+		}
+		wantAdvice("Run `msgrctl why`")
+		network.Stall(hostA, hostB)
+		wantAdvice("The peer is silent")
+	})
+}

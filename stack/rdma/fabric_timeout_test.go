@@ -29,7 +29,9 @@ func TestLabSendTimesOutInTheActiveQueue(t *testing.T) {
 	l := fabric(onSoftRoCE).link(t, Options{Timeout: time.Second, RetryCount: new(7)}) // for ever, to Soft-RoCE
 	dropAll(t)
 	mustWrite(t, l.near, pattern(10))
-	wantTimeout(t, l.a, l.near, readError(l.near), QueueActive)
+	if report := wantTimeout(t, l.a, l.near, readError(l.near), QueueActive); report.SendsInFlight != 1 {
+		t.Errorf("got %v, want 1 send in flight", report)
+	}
 }
 
 func TestLabSlowReaderIsBackPressure(t *testing.T) {
