@@ -53,7 +53,11 @@ ceph-latest: ## both roles against the newest Ceph that Debian has
 		MSGR_TEST_STRICT=1 go test -count=1 ./internal/interop ./messenger/internal/handshake ./cephx
 
 generate: ## the reference pages, and the promised names in api/
-	go test ./internal/audit -run IsKept -record
+	go test ./config -run TestGeneratedDocs -update
+	go test ./internal/audit -run 'Kept$$' -record
+
+bench: ## msgr beside other transports, and against its goals
+	cd bench && go run .
 
 release: ## archives and checksums in dist/
 	scripts/release
