@@ -14,9 +14,10 @@ import (
 const (
 	watchInterval = 100 * time.Millisecond
 
-	// grace is how long a run that is cut short waits for what is in flight,
-	// and then for the server's tally.
-	grace = time.Second
+	// A run that is cut short waits for what is in flight until nothing has
+	// arrived for quietGrace, and then grace for the server's tally.
+	quietGrace = 3 * time.Second
+	grace      = time.Second
 )
 
 // A Client makes one run. Give its Handle, OnEvent and Policy to a Messenger, and call Run.
@@ -221,11 +222,16 @@ func (c *Client) interrupt(cause error, ended <-chan time.Duration) time.Duratio
 	for _, f := range c.flows {
 		f.stopSending()
 	}
-	select {
-	case end := <-ended:
-		return end
-	case <-time.After(grace):
-		return c.now()
+	for {
+		_, before := c.progress()
+		select {
+		case end := <-ended:
+			return end
+		case <-time.After(quietGrace):
+		}
+		if _, arrived := c.progress(); arrived == before {
+			return c.now()
+		}
 	}
 }
 
