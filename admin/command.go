@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 )
 
@@ -72,35 +71,28 @@ type entry struct {
 	running chan struct{} // one token for each call of Run
 }
 
+// A table is filled before the first request, and never changes.
 type table struct {
-	mu      sync.Mutex // guards entries
 	entries map[string]entry
 }
 
-// add takes all of commands, or none.
-func (t *table) add(commands []Command) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	next := make(map[string]entry)
-	maps.Copy(next, t.entries)
+func (t *table) fill(commands []Command) error {
+	t.entries = make(map[string]entry)
 	for _, c := range commands {
 		if err := c.check(); err != nil {
-			return fmt.Errorf("admin: add command %q: %w", c.Prefix, err)
+			return fmt.Errorf("admin: command %q: %w", c.Prefix, err)
 		}
-		if _, taken := next[c.Prefix]; taken {
-			return fmt.Errorf("admin: add command %q: there is one already", c.Prefix)
+		if _, taken := t.entries[c.Prefix]; taken {
+			return fmt.Errorf("admin: command %q: there is one already", c.Prefix)
 		}
 		c.Args = slices.Clone(c.Args)
-		next[c.Prefix] = entry{c, make(chan struct{}, runsPerCommand)}
+		t.entries[c.Prefix] = entry{c, make(chan struct{}, runsPerCommand)}
 	}
-	t.entries = next
 	return nil
 }
 
 func (t *table) find(prefix string) (entry, error) {
-	t.mu.Lock()
 	e, ok := t.entries[prefix]
-	t.mu.Unlock()
 	if !ok {
 		return e, unknownCommand(prefix, t.sorted())
 	}
@@ -108,8 +100,6 @@ func (t *table) find(prefix string) (entry, error) {
 }
 
 func (t *table) sorted() []Command {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	var commands []Command
 	for _, prefix := range slices.Sorted(maps.Keys(t.entries)) {
 		commands = append(commands, t.entries[prefix].Command)

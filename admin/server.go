@@ -38,7 +38,7 @@ const (
 // Options configures a [Server].
 type Options struct {
 	Counters *perfcounters.Registry // what the perf and counter commands show
-	Commands []Command              // the service's own, there from the first request
+	Commands []Command              // the service's own
 
 	// Mode and Group say who may connect, and so run every command.
 	Mode  fs.FileMode // 0600 if zero
@@ -89,11 +89,8 @@ func Listen(path string, o Options) (*Server, error) {
 
 func newServer(o Options) (*Server, error) {
 	s := &Server{log: cmp.Or(o.Logger, slog.Default())}
-	return s, s.Handle(slices.Concat(basicCommands(&s.commands), perfCommands(o.Counters), o.Commands)...)
+	return s, s.commands.fill(slices.Concat(basicCommands(&s.commands), perfCommands(o.Counters), o.Commands))
 }
-
-// Handle adds commands: all of them or, with an error, none.
-func (s *Server) Handle(commands ...Command) error { return s.commands.add(commands) }
 
 // Close removes the socket, drops the clients and waits for running commands,
 // so a command that ends the service must call it on another goroutine.

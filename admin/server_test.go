@@ -77,7 +77,6 @@ func TestRequestsUpToOneMiB(t *testing.T) {
 }
 
 func TestFailuresReachTheClient(t *testing.T) {
-	s, path := listen(t, Options{})
 	for prefix, tt := range map[string]struct {
 		run    func() (any, error)
 		errno  syscall.Errno
@@ -89,7 +88,7 @@ func TestFailuresReachTheClient(t *testing.T) {
 		"nan":     {func() (any, error) { return math.NaN(), nil }, syscall.EIO, "JSON"},
 		"panic":   {func() (any, error) { panic("boom") }, syscall.EIO, "boom"},
 	} {
-		check(s.Handle(Command{Prefix: prefix, Run: func(context.Context, Args) (any, error) { return tt.run() }}))
+		_, path := listen(t, Options{Commands: []Command{{Prefix: prefix, Run: func(context.Context, Args) (any, error) { return tt.run() }}}})
 		err := Client{path}.Call(t.Context(), prefix, nil, nil)
 		if e, ok := errors.AsType[*Error](err); !ok || e.Errno != tt.errno || !strings.Contains(e.Detail, tt.detail) {
 			t.Errorf("%s: got %#v, want error %d with %q", prefix, err, tt.errno, tt.detail)
@@ -98,7 +97,6 @@ func TestFailuresReachTheClient(t *testing.T) {
 }
 
 func TestBadCommandsAreRefused(t *testing.T) {
-	s, path := listen(t, Options{})
 	f := echo().Run
 	for want, c := range map[string]Command{
 		"one already":       {Prefix: "help", Run: f},
@@ -109,10 +107,15 @@ func TestBadCommandsAreRefused(t *testing.T) {
 		"only a String":     {Prefix: "a", Run: f, Args: []Arg{{Name: "x", Type: Int, Repeated: true}}},
 		"cannot contain":    {Prefix: "a", Run: f, Args: []Arg{{Name: "x", Choices: []string{"a|b"}}}},
 	} {
-		wantError(t, s.Handle(echo(), c), want)
+		_, err := Listen(socketPath(t), Options{Commands: []Command{c}})
+		wantError(t, err, want)
 	}
-	if got := run(t, path, "help"); strings.Contains(got, "echo") || strings.Contains(got, `"0"`) || !strings.Contains(got, "perf dump") {
-		t.Errorf("help is %s; want perf dump, and no hidden or half-added command", got)
+}
+
+func TestHelpLeavesOutHiddenCommands(t *testing.T) {
+	_, path := listen(t, Options{})
+	if got := run(t, path, "help"); strings.Contains(got, `"0"`) || !strings.Contains(got, "perf dump") {
+		t.Errorf("help is %s; want perf dump, and no hidden command", got)
 	}
 }
 
