@@ -32,9 +32,23 @@ func parseTree(text string, decode func(string) (tree, error)) ([]Entry, error) 
 	}
 	t, err := decode(text)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w%s", err, blameBlanks(text, decode))
 	}
 	return flatten(nil, "", t), nil
+}
+
+// blameBlanks names a character that looks like a space, if the text is good
+// with spaces in its place. The decoders speak only of what follows from it.
+func blameBlanks(text string, decode func(string) (tree, error)) string {
+	for _, blank := range []struct{ char, name string }{{"\u00a0", "no-break spaces (U+00A0)"}, {"\t", "tabs"}} {
+		if !strings.Contains(text, blank.char) {
+			continue
+		}
+		if _, err := decode(strings.ReplaceAll(text, blank.char, " ")); err == nil {
+			return "; replace the file's " + blank.name + " with spaces"
+		}
+	}
+	return ""
 }
 
 func flatten(entries []Entry, section string, t tree) []Entry {
