@@ -3,9 +3,13 @@ package interop
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -117,8 +121,22 @@ func serveAsMonitor(t *testing.T, host string, options messenger.Options) (strin
 	return must(m.Listen(t.Context(), host+":0"))(t).String(), counts
 }
 
-func cephPing(addr, keyring string, flags ...string) ([]byte, error) {
-	return cephtest.Run("ceph", append(append([]string{"-c", "/dev/null", "-m", "v2:" + addr, "-k", keyring}, flags...), "ping", "mon.a")...)
+// cephPing tries again if Ceph's client crashes, as 20.2.4 rarely does under
+// load. Its ping starts to connect before it has made the state that its
+// authentication uses, so a quick listener can outrun it.
+func cephPing(addr, keyring string, flags ...string) (output []byte, err error) {
+	args := slices.Concat([]string{"-c", "/dev/null", "-m", "v2:" + addr, "-k", keyring}, flags, []string{"ping", "mon.a"})
+	for range 3 {
+		if output, err = cephtest.Run("ceph", args...); !segfaulted(err) {
+			break
+		}
+	}
+	return output, err
+}
+
+func segfaulted(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && exit.Sys().(syscall.WaitStatus).Signal() == syscall.SIGSEGV
 }
 
 // wantPong checks the name under which we saw the stock client.
