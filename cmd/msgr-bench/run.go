@@ -48,7 +48,7 @@ func newRunCommand() *cobra.Command {
 		RunE:    f.run,
 	}
 	f.add(cmd.Flags())
-	cmd.Flags().StringVar(&f.server.listen, "listen", "", "`HOST:PORT` for the server (default: loopback, or a device's address for ibverbs)")
+	cmd.Flags().StringVar(&f.server.listen, "listen", "", "`HOST:PORT` for the server (default: any port on loopback)")
 	cmd.Flags().DurationVar(&f.server.handlerDelay, "handler-delay", 0, "time that the server's handler spends on each request")
 	return cmd
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 
 	"github.com/schollz/progressbar/v3"
@@ -67,6 +68,7 @@ func (s series) measure(ctx context.Context) (results []load.Result, err error) 
 				if err != nil {
 					return results, err
 				}
+				slog.SetLogLoggerLevel(slog.LevelWarn) // each run has a new stack, which would announce its choices again
 				if results = append(results, r); r.Err() != nil {
 					return results, r.Err()
 				}

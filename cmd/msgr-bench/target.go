@@ -1,10 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/netip"
 	"os"
 	"os/exec"
 	"strconv"
@@ -14,7 +14,6 @@ import (
 	"github.com/asyncmsgr/msgr/config"
 	"github.com/asyncmsgr/msgr/internal/child"
 	"github.com/asyncmsgr/msgr/internal/load"
-	"github.com/asyncmsgr/msgr/stack/rdma"
 )
 
 const (
@@ -91,11 +90,7 @@ func (t *target) startServer(ctx context.Context, o ownServer) (*child.Process, 
 	if err != nil {
 		return nil, err
 	}
-	if o.listen == "" {
-		if o.listen, err = t.localAddr(); err != nil {
-			return nil, err
-		}
-	}
+	o.listen = cmp.Or(o.listen, "127.0.0.1:0") // a device serves loopback too, and no other host can join in
 	cmd := exec.Command(self, t.serverArgs(o)...)
 	cmd.Stderr = os.Stderr
 	server, err := child.Start(ctx, cmd)
@@ -135,27 +130,6 @@ func (t *target) serverArgs(o ownServer) []string {
 		add("--cpuprofile=", string(o.profile)+o.suffix)
 	}
 	return args
-}
-
-// localAddr is loopback, unless the traffic must pass through a device.
-func (t *target) localAddr() (string, error) {
-	if !t.usesRDMA() || t.config.Values()[providerOption] != rdma.ProviderIBVerbs {
-		return "127.0.0.1:0", nil
-	}
-	host, err := rdma.InspectHost(t.config.RDMAOptions())
-	if err != nil {
-		return "", err
-	}
-	for _, port := range host.Ports {
-		for _, gid := range port.GIDs {
-			for _, addr := range gid.ChosenFor {
-				if !addr.IsLinkLocalUnicast() {
-					return netip.AddrPortFrom(addr, 0).String(), nil
-				}
-			}
-		}
-	}
-	return "127.0.0.1:0", nil // InfiniBand needs no IP address
 }
 
 // measure makes one run, with a messenger of its own.

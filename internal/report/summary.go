@@ -28,6 +28,9 @@ func Summary(results []load.Result) string {
 			note("The RDMA stack fell back to TCP: " + reason)
 		case reason != "":
 			note(g.Transport() + ": " + reason)
+			if strings.HasPrefix(reason, "rxe") { // the reason begins with the device
+				note("An rxe device is Soft-RoCE, in software. Its figures say nothing about an RDMA card.")
+			}
 		}
 	}
 	return table.String() + "\n" + totals(results) + strings.Join(notes, "")
