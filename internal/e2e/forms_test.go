@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/asyncmsgr/msgr/internal/testenv"
 )
 
 func TestBareCommandPrintsOneTable(t *testing.T) {
@@ -185,4 +187,14 @@ func readFile(t *testing.T, path string) string {
 	text, err := os.ReadFile(path)
 	check(t, err)
 	return string(text)
+}
+
+func TestProgressShowsOnATerminal(t *testing.T) {
+	t.Parallel()
+	testenv.Need(t, "script")
+	line := program(t, "msgr-bench") + " run --count 100 --rate 200"
+	screen := start(t, "script", "--quiet", "--return", "--command", line, os.DevNull).exits(0).stdout.String()
+	if !regexp.MustCompile(`(?s)posix +64 x 1 +\d+%.*100 messages arrived`).MatchString(screen) {
+		t.Errorf("got %q, want a progress bar and then the table", screen)
+	}
 }
