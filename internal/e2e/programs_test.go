@@ -53,7 +53,7 @@ func bench(t *testing.T, args ...string) *process {
 
 // tempDir has a path with no spaces, and short enough for a socket.
 func tempDir(t *testing.T) string {
-	dir, err := os.MkdirTemp(programDir, "")
+	dir, err := os.MkdirTemp(programDir, "") //nolint:usetesting // t.TempDir has the name of the test in it
 	check(t, err)
 	return dir
 }
