@@ -66,8 +66,8 @@ func TestPartitionHealsWithNothingLost(t *testing.T) {
 
 	// Neither end is told: both must notice the silence.
 	right.ip(t, "link set cable down")
-	wantText(t, client.explains("reconnecting"), server.addr)
-	wantText(t, server.explains("reconnecting"), "192.0.2.1")
+	client.explains("reconnecting", server.addr)
+	server.explains("reconnecting", "192.0.2.1")
 
 	right.ip(t, "link set cable up")
 	client.receives(1000)

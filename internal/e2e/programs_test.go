@@ -189,20 +189,20 @@ func (d *daemon) receives(n int) {
 	d.until("messages arrived", func() bool { return d.counter("msgr_recv_messages") > want })
 }
 
-// explains waits until `msgrctl why` gives one of the causes, and returns its words.
-func (d *daemon) explains(causes ...string) (words string) {
+// explains waits until `msgrctl why` gives the cause and names the peer.
+func (d *daemon) explains(cause, peer string) {
 	d.t.Helper()
+	var words string
 	defer func() {
 		if d.t.Failed() {
 			d.t.Logf("msgrctl why: %s", words)
 		}
 	}()
-	d.until("`msgrctl why` named "+strings.Join(causes, " or "), func() bool {
+	d.until("`msgrctl why` named "+cause+" and "+peer, func() bool {
 		words = d.ask("why")
-		return slices.ContainsFunc(causes, func(cause string) bool { return strings.Contains(words, "("+cause+")") })
+		return strings.Contains(words, "("+cause+")") && strings.Contains(words, peer)
 	})
 	wantText(d.t, words, "What to do:")
-	return words
 }
 
 func (d *daemon) recovers() {

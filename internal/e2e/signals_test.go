@@ -19,7 +19,7 @@ func TestFrozenServerIsNamedAndLosesNothing(t *testing.T) {
 		server := serve(t, via.flags)
 		client := here.endless(server, "--lossless", heavyRequests, via.flags)
 		server.signal(syscall.SIGSTOP)
-		wantText(t, client.explains("peer_not_reading"), server.addr)
+		client.explains("peer_not_reading", server.addr)
 		wantText(t, here.start(t, "msgrctl", "why --timeout 200ms", server.socket).exits(1).stderr.String(), "is the process stopped?")
 
 		server.signal(syscall.SIGCONT)
@@ -34,7 +34,7 @@ func TestFrozenClientIsNamedAndHoldsUpNoOther(t *testing.T) {
 		server := serve(t, via.flags)
 		client := here.endless(server, "--lossless --name client.42", heavyReplies, via.flags)
 		client.signal(syscall.SIGSTOP)
-		wantText(t, server.explains("peer_not_reading"), "client.42")
+		server.explains("peer_not_reading", "client.42")
 		bench(t, "client --json --verify --count 100 --connect", server.addr, heavyReplies, via.flags).succeeds(via)
 
 		client.signal(syscall.SIGCONT)
@@ -56,8 +56,8 @@ func TestSlowHandlerIsExplainedAtBothEnds(t *testing.T) {
 	onEachStack(t, func(t *testing.T, via transport) {
 		server := serve(t, "--handler-delay 1h", via.flags)
 		client := here.daemon(t, "msgr-bench", "client --json --count 1000 --connect", server.addr, heavyRequests, via.flags)
-		server.explains("handler_slow")
-		wantText(t, client.explains("peer_not_reading"), server.addr)
+		server.explains("handler_slow", "127.0.0.1")
+		client.explains("peer_not_reading", server.addr)
 
 		server.signal(syscall.SIGTERM)
 		server.exits(0)
@@ -74,7 +74,7 @@ func TestKilledServerIsNoticedAndItsSuccessorGetsNoReplay(t *testing.T) {
 		if r := lossy.exits(1).result(); r.Errors != 1 || r.Duplicated+r.Corrupt != 0 {
 			t.Errorf("got %+v, want one error", r)
 		}
-		wantText(t, lossless.explains("reconnecting"), server.addr)
+		lossless.explains("reconnecting", server.addr)
 
 		successor := here.serve(t, server.addr, via.flags)
 		wantText(t, lossless.exits(1).result().Failure, "restart")
