@@ -3,6 +3,7 @@ package msgr2
 import (
 	"fmt"
 
+	"github.com/asyncmsgr/msgr/messenger/internal/crc32c"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -224,7 +225,7 @@ func (d *Decoder) nextChecksummed() (Step, error) {
 			return NeedInput, nil
 		}
 		// Summing each piece as it arrives finds it still in the cache.
-		d.sums[segData] = continueCRC(d.sums[segData], piece.Bytes())
+		d.sums[segData] = crc32c.Update(d.sums[segData], piece.Bytes())
 		d.Frame.Data = append(d.Frame.Data, piece.Retain())
 		d.need -= piece.Len()
 		d.left -= piece.Len()
@@ -270,7 +271,7 @@ func (d *Decoder) splitHead(head stack.Buffer) error {
 		n := p.lengths[segFront]
 		f.Head, f.Front, f.Middle = head.Retain(), rest[:n:n], rest[n:]
 	}
-	d.sums[segFront], d.sums[segMiddle], d.sums[segData] = segmentCRC(f.Front), segmentCRC(f.Middle), segmentCRC(nil)
+	d.sums[segFront], d.sums[segMiddle], d.sums[segData] = segmentCRC(f.Front), segmentCRC(f.Middle), emptySum
 	return nil
 }
 

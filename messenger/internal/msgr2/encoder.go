@@ -1,6 +1,9 @@
 package msgr2
 
-import "github.com/asyncmsgr/msgr/stack"
+import (
+	"github.com/asyncmsgr/msgr/messenger/internal/crc32c"
+	"github.com/asyncmsgr/msgr/stack"
+)
 
 // A Body is the payload of a message to send.
 type Body struct {
@@ -20,9 +23,9 @@ func (b *Body) Sum() {
 	if b.summed {
 		return
 	}
-	data := segmentCRC(nil)
+	data := emptySum
 	for i := range b.Data {
-		data = continueCRC(data, b.Data[i].Bytes())
+		data = crc32c.Update(data, b.Data[i].Bytes())
 	}
 	b.sums, b.summed = [...]uint32{segmentCRC(b.Front.Bytes()), segmentCRC(b.Middle.Bytes()), data}, true
 }

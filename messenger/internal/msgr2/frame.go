@@ -7,8 +7,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"math"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/crc32c"
 )
 
 // A Tag is the kind of a frame.
@@ -81,18 +82,15 @@ const (
 
 var le = binary.LittleEndian
 
-// Ceph's CRC-32C lacks the usual final inversion, and segments start from all
-// ones. So a segment's sum is the complement of the standard one.
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+// emptySum is the checksum of an empty segment, and where that of any other starts.
+const emptySum = ^uint32(0)
 
 func segmentCRC(p []byte) uint32 {
 	if len(p) == 0 {
-		return ^uint32(0)
+		return emptySum
 	}
-	return ^crc32.Update(0, castagnoli, p)
+	return crc32c.Update(emptySum, p)
 }
-
-func continueCRC(sum uint32, p []byte) uint32 { return ^crc32.Update(^sum, castagnoli, p) }
 
 // A preamble announces a frame.
 type preamble struct {
@@ -126,12 +124,12 @@ func (p *preamble) put(dst []byte) {
 		le.PutUint32(dst[2+6*i:], uint32(p.lengths[i]))
 		le.PutUint16(dst[6+6*i:], align)
 	}
-	le.PutUint32(dst[28:], continueCRC(0, dst[:28]))
+	le.PutUint32(dst[28:], crc32c.Update(0, dst[:28]))
 }
 
 func (p *preamble) parse(src []byte) error {
 	src = src[:preambleSize]
-	if continueCRC(0, src[:28]) != le.Uint32(src[28:]) {
+	if crc32c.Update(0, src[:28]) != le.Uint32(src[28:]) {
 		return fmt.Errorf("%w: wrong preamble checksum", ErrChecksum)
 	}
 	*p = preamble{tag: Tag(src[0]), count: int(src[1])}

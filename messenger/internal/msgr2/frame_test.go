@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/asyncmsgr/msgr/messenger/internal/crc32c"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -273,7 +274,7 @@ func FuzzDecoder(f *testing.F) {
 		l := layouts[which%4]
 		if !l.secure && len(wire) >= preambleSize { // or the checksum would hide the lengths from the fuzzer
 			wire = bytes.Clone(wire)
-			le.PutUint32(wire[28:], continueCRC(0, wire[:28]))
+			le.PutUint32(wire[28:], crc32c.Update(0, wire[:28]))
 		}
 		want, _ := decodeAll(t, l, &source{wire: wire, size: whole}, 1<<16)
 		got, _ := decodeAll(t, l, &source{wire: wire, size: func() int { return int(piece) + 1 }}, 1<<16)
