@@ -9,9 +9,9 @@ import (
 // received it returns) or counted (good until its last Release).
 // The zero Buffer is empty and borrowed.
 type Buffer struct {
-	bytes      []byte
-	block      *Block // nil if borrowed
-	generation uint32
+	// Four words at most, or the compiler keeps no Buffer in registers.
+	bytes []byte
+	loan  *loan // nil if borrowed
 }
 
 // Borrow wraps p, which stays the caller's.
@@ -32,30 +32,30 @@ func (b Buffer) Slice(i, j int) Buffer {
 // Owner returns whom the memory goes back to, or nil if b is borrowed.
 // A stack knows its own registered memory by it.
 func (b Buffer) Owner() Owner {
-	if b.block == nil {
+	if b.loan == nil {
 		return nil
 	}
-	return b.block.owner
+	return b.loan.owner
 }
 
 // Retain returns a counted Buffer with a reference of its own. It copies a
 // borrowed Buffer; [Pool.Retain] does so without allocating.
 func (b Buffer) Retain() Buffer {
-	if b.block == nil {
+	if b.loan == nil {
 		return new(Block).Lend(bytes.Clone(b.bytes), collected{})
 	}
-	if state := b.block.state.Add(1); uint32(state>>32) != b.generation || uint32(state) == 1 {
-		b.block.state.Add(^uint64(0))
+	if b.loan.references.Add(1) == 1 {
+		b.loan.references.Add(-1)
 		panic("stack: Retain of a Buffer after its last Release")
 	}
 	return b
 }
 
 // Release drops one reference, and does nothing to a borrowed Buffer.
-// It panics if the memory was already recycled.
+// One too many is a bug, and panics unless the memory was reused several times since.
 func (b Buffer) Release() {
-	if b.block != nil {
-		b.block.release(b.generation)
+	if b.loan != nil {
+		b.loan.release()
 	}
 }
 
@@ -89,8 +89,14 @@ func (bs Buffers) Release() {
 // A Block counts the references to one piece of memory. A pool embeds one in
 // each chunk. The zero Block is ready to lend.
 type Block struct {
-	state atomic.Uint64 // generation in the high half, references in the low
-	owner Owner
+	// Loans take turns, so that a stale Buffer seldom finds its own in use again.
+	loans  [4]loan
+	latest uint8
+}
+
+type loan struct {
+	references atomic.Int32
+	owner      Owner
 }
 
 // An Owner gets memory back at its last Release.
@@ -102,25 +108,23 @@ type Owner interface {
 // Lend returns p as a counted Buffer with one reference.
 // It panics if the Block is still lent.
 func (b *Block) Lend(p []byte, owner Owner) Buffer {
-	state := b.state.Load()
-	if uint32(state) != 0 {
+	if b.loans[b.latest].references.Load() != 0 {
 		panic("stack: Lend of a Block that is still lent")
 	}
-	b.owner = owner
-	state = b.state.Add(1<<32 | 1)
-	return Buffer{bytes: p, block: b, generation: uint32(state >> 32)}
+	b.latest = (b.latest + 1) % uint8(len(b.loans))
+	l := &b.loans[b.latest]
+	l.owner = owner
+	l.references.Store(1)
+	return Buffer{bytes: p, loan: l}
 }
 
-func (b *Block) release(generation uint32) {
-	// With no reference left the subtraction borrows from the generation,
-	// so one comparison catches both kinds of stale Buffer.
-	state := b.state.Add(^uint64(0))
-	if uint32(state>>32) != generation {
-		b.state.Add(1)
+func (l *loan) release() {
+	switch left := l.references.Add(-1); {
+	case left == 0:
+		l.owner.Recycle()
+	case left < 0:
+		l.references.Add(1)
 		panic("stack: Release of a Buffer after its last Release")
-	}
-	if uint32(state) == 0 {
-		b.owner.Recycle()
 	}
 }
 

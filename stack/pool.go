@@ -44,7 +44,7 @@ func (p *Pool) Alloc(n int) Buffer {
 
 // Retain is [Buffer.Retain] that copies a borrowed Buffer into the pool's memory.
 func (p *Pool) Retain(b Buffer) Buffer {
-	if b.block != nil {
+	if b.loan != nil {
 		return b.Retain()
 	}
 	kept := p.Alloc(len(b.bytes))
