@@ -49,8 +49,8 @@ simulate: ## the session simulation at length
 	go test ./messenger -run Simulation -seeds 100000 -timeout 2h
 
 ceph-latest: ## both roles against the newest Ceph that Debian has
-	eval "$$(scripts/ceph-latest bin/ceph-latest)" && \
-		MSGR_TEST_STRICT=1 go test -count=1 ./internal/interop ./messenger/internal/handshake ./cephx
+	MSGR_TEST_STRICT=1 scripts/ceph-latest bin/ceph-latest \
+		go test -count=1 ./internal/interop ./cmd/msgrctl ./cephx ./messenger/internal/handshake
 
 generate: ## the reference pages, and the promised names in api/
 	go test ./config -run TestGeneratedDocs -update

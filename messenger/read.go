@@ -14,6 +14,7 @@ import (
 type readState struct {
 	// A batch is the messages of one read. Sends wait for its end while it has more.
 	inBatch, moreToRead bool
+	earlyWrites         uint8 // in this batch
 
 	paused     bool          // for want of room
 	overBudget time.Duration // since when the total, not the Conn, has lacked it; else 0
@@ -69,7 +70,7 @@ func (l *link) endBatch() {
 		runtime.Gosched()
 	}
 	l.c.mu.Lock()
-	l.inBatch, l.missing = false, 0
+	l.inBatch, l.earlyWrites, l.missing = false, 0, 0
 	if l.decoder.MidFrame() {
 		l.missing = l.decoder.Missing()
 	}

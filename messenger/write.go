@@ -11,6 +11,10 @@ const (
 	// A batch of this size is written at once, so that the peer can start on it.
 	fullBatch = 64 << 10
 
+	// So are this many answers to one read, or the two ends would take turns
+	// and never work at once. Each further write for that read waits for twice as many.
+	firstAnswers = 32
+
 	// Sends this close together, with nothing read between, are a burst. A
 	// goroutine then writes whatever has gathered, in place of a write for each.
 	burstGap = 10 * time.Microsecond
@@ -125,6 +129,10 @@ func (l *link) dispatchAndUnlock() {
 	switch {
 	case l.writing || l.writeErr != nil:
 	case b.Len() >= fullBatch:
+		l.flushAndUnlock()
+		return
+	case l.inBatch && l.moreToRead && b.messages >= firstAnswers<<l.earlyWrites:
+		l.earlyWrites++
 		l.flushAndUnlock()
 		return
 	case l.inBatch && (l.moreToRead || l.unanswered > 0):

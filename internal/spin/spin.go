@@ -23,7 +23,7 @@ const (
 	// turn is how long spinning may keep a goroutine out of the scheduler.
 	// While it runs, it may be that no thread serves the process's timers and
 	// other sockets: the runtime would step in only after 10 ms.
-	turn = 500 * time.Microsecond
+	turn = time.Millisecond
 )
 
 // A Spinner lets one goroutine at a time spin. A stack has one.
@@ -37,6 +37,7 @@ type Spinner struct {
 
 	account  account
 	turnEnds time.Duration // since epoch; 0 between turns
+	census   census
 }
 
 // New returns a Spinner whose spins last up to limit.
@@ -96,11 +97,20 @@ func (s *Spinner) sole(source uint64) bool {
 	return s.streak.Load() >= soleWaits || s.streak.Add(1) >= soleWaits
 }
 
+// inTurn reports whether spinning may go on. A turn ends in a sleep only if no
+// other processor is free to serve the process's sockets and timers. Sleeping
+// has a price: the kernel tends to wake a thread on the core of its peer.
 func (s *Spinner) inTurn(now time.Duration) bool {
+	if now < s.turnEnds {
+		return true
+	}
+	running, processors := s.census.take()
 	if s.turnEnds != 0 {
-		return now < s.turnEnds
+		if running >= processors {
+			return false
+		}
+		runtime.Gosched() // also wakes a thread for the free processor
 	}
 	s.turnEnds = now + turn
-	// Asked once a turn, because it takes a lock and can change at any time.
-	return runtime.GOMAXPROCS(0) > 1
+	return processors > 1
 }

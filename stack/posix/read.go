@@ -25,6 +25,8 @@ type reader struct {
 	lent stack.Buffer // never held while the reader sleeps
 	n    int
 	err  error
+
+	muted bool // less than largestRead does not wake the poller
 }
 
 func (s *socket) Read(p []byte) (int, error) {
@@ -56,7 +58,7 @@ func (s *socket) ReadBuffers(dst stack.Buffers, limit int) (stack.Buffers, error
 
 // take hands over the first n bytes of lent.
 func (r *reader) take(n int, pool *stack.Pool) stack.Buffer {
-	if n < r.size/4 {
+	if n < r.size/5 {
 		// A few kept bytes must not pin a large buffer.
 		defer r.giveBack()
 		return pool.Retain(stack.Borrow(r.lent.Bytes()[:n]))
@@ -103,8 +105,13 @@ func (s *socket) onReadable(fd uintptr) bool {
 		r.n, r.err = receive(fd, r.into)
 		return !wouldBlock(r.err)
 	}
-	if poll() || s.stack.spinner.Spin(s.id, poll) {
+	if poll() || s.stack.spinner.Spin(s.id, func() bool { r.mute(fd); return poll() }) {
 		return true
+	}
+	if r.muted {
+		if r.err = r.unmute(fd); r.err != nil || poll() {
+			return true
+		}
 	}
 	if r.size > 0 {
 		r.giveBack()

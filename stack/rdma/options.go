@@ -72,7 +72,7 @@ type Options struct {
 	// credits: sends in flight across the whole stack; default 256.
 	Credits int
 
-	// peer_credits: the window, in chunks; default 16. It is held to 8..255 and
+	// peer_credits: the window, in chunks; default 32. It is held to 8..255 and
 	// then to Credits. Two ends use the smaller of their windows.
 	PeerCredits int
 
@@ -174,7 +174,7 @@ func (o *Options) fillDefaults() {
 	o.ServiceLevel = cmp.Or(o.ServiceLevel, new(3))
 	o.DSCP = cmp.Or(o.DSCP, new(96))
 	o.Credits = cmp.Or(o.Credits, 256)
-	o.PeerCredits = cmp.Or(o.PeerCredits, 16)
+	o.PeerCredits = cmp.Or(o.PeerCredits, 32)
 	o.Timeout = cmp.Or(o.Timeout, 50*time.Second)
 	o.Keepalive = cmp.Or(o.Keepalive, 100*time.Second)
 	o.PeerTimeout = cmp.Or(o.PeerTimeout, 180*time.Second)
