@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"time"
 
 	"github.com/asyncmsgr/msgr/messenger/internal/handshake"
@@ -26,6 +27,7 @@ type link struct {
 	socket   stack.Socket
 	encoder  *msgr2.Encoder // guarded by c.mu
 	extended bool           // the peer understands a goodbye
+	overlaps bool           // there is a second core, so the peer may well run meanwhile
 	writer   func()         // writeAll, bound once so that starting it allocates nothing
 
 	// The reader's own.
@@ -55,7 +57,7 @@ func (c *Conn) attachLocked(socket stack.Socket, shaken *handshake.Result, first
 		c.dropLinkLocked(nil)
 	}
 	l := &link{c: c, socket: socket, encoder: &shaken.Framer.Encoder, decoder: &shaken.Framer.Decoder, extended: shaken.Extended}
-	l.writer = l.writeAll
+	l.writer, l.overlaps = l.writeAll, runtime.GOMAXPROCS(0) > 1
 	l.decoder.Configure(&c.m.pools.memory, maxControlFrame, c.policy.MaxMessage)
 	c.link, c.remoteAddr = l, socket.RemoteAddr()
 	c.secure.Store(l.encoder.Secure())

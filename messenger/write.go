@@ -131,7 +131,7 @@ func (l *link) dispatchAndUnlock() {
 	case b.Len() >= fullBatch:
 		l.flushAndUnlock()
 		return
-	case l.inBatch && l.moreToRead && b.messages >= firstAnswers<<l.earlyWrites:
+	case l.inBatch && l.moreToRead && b.messages >= firstAnswers<<l.earlyWrites && l.overlaps:
 		l.earlyWrites++
 		l.flushAndUnlock()
 		return

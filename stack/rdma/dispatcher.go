@@ -102,9 +102,10 @@ func (d *dispatcher) await(s *socket, w *waiter) {
 	if d.takeRole() {
 		d.leader = w
 		d.noteBusy(s, d.now)
-		for w.waiting() && (d.poll() || d.idle(true)) {
-			if w.waiting() {
-				d.now = s.stack.now() // other sockets may keep it from ever sleeping
+		for w.waiting() {
+			sleepers := d.sleepers.Load()
+			if !d.poll() && !d.idle(true) || !w.waiting() || d.hasSuccessor(sleepers) {
+				break
 			}
 		}
 		d.leaveRole()
@@ -287,15 +288,18 @@ func (d *dispatcher) fillIn() {
 	d.leader = nil
 	for {
 		sleepers := d.sleepers.Load()
-		if !d.poll() && !d.idle(d.wanted(d.now)) || d.device.isDead() {
-			break
-		}
-		d.now = d.device.stack.now()
-		if (d.waking.Load() > 0 || d.sleepers.Load() < sleepers) && !d.wanted(d.now) {
+		if !d.poll() && !d.idle(d.wanted(d.now)) || d.device.isDead() || d.hasSuccessor(sleepers) {
 			break
 		}
 	}
 	d.leaveRole()
+}
+
+// hasSuccessor reports whether the holder has just woken the waiter of the only
+// busy socket, who had better poll for itself. It also refreshes d.now.
+func (d *dispatcher) hasSuccessor(sleepersBefore int32) bool {
+	d.now = d.device.stack.now()
+	return (d.waking.Load() > 0 || d.sleepers.Load() < sleepersBefore) && !d.wanted(d.now)
 }
 
 // drain returns once all that was in the completion queue has been dispatched.

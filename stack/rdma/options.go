@@ -55,7 +55,7 @@ type Options struct {
 	SendBuffers    int
 	ReceiveBuffers int
 
-	// inline_threshold: the largest piece sent in chunks; default 64 KiB.
+	// inline_threshold: the largest piece sent in chunks; default 32 KiB.
 	// The peer pulls a larger one by RDMA READ.
 	InlineThreshold int
 
@@ -169,7 +169,7 @@ func (o *Options) fillDefaults() {
 	o.BufferSize = cmp.Or(o.BufferSize, 16<<10)
 	o.SendBuffers = cmp.Or(o.SendBuffers, 1024)
 	o.ReceiveBuffers = cmp.Or(o.ReceiveBuffers, 65536)
-	o.InlineThreshold = cmp.Or(o.InlineThreshold, 64<<10)
+	o.InlineThreshold = cmp.Or(o.InlineThreshold, 32<<10)
 	o.Polling = cmp.Or(o.Polling, 200*time.Microsecond)
 	o.ServiceLevel = cmp.Or(o.ServiceLevel, new(3))
 	o.DSCP = cmp.Or(o.DSCP, new(96))

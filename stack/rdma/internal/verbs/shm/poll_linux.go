@@ -23,6 +23,10 @@ const (
 	idleLooks   = 2048
 	alwaysWatch = 4
 
+	// A Wait arms every pair, and counts as this many looks. Afterwards those
+	// with recent work are watched again, or each would cost a doorbell.
+	waitLooks = idleLooks / 4
+
 	// While the caller spins, the sockets are checked this often: soon if a
 	// doorbell may ring, and otherwise only for exports and deaths.
 	armedCheckPeriod = 10 * time.Microsecond
@@ -47,6 +51,7 @@ type poller struct {
 	// contended only when one is established or closed.
 	mu      sync.Mutex
 	watched []*queuePair
+	dozing  []*queuePair // armed only for a Wait
 	turn    int // who goes first: an index of watched, or its length for ended
 	ended   []ended
 	sockets map[int32]*queuePair // those in epoll
@@ -140,6 +145,10 @@ func (d *device) tidyLocked() {
 
 func (d *device) watchLocked(q *queuePair) {
 	q.idle = 0
+	d.disarmLocked(q)
+}
+
+func (d *device) disarmLocked(q *queuePair) {
 	if q.watched || q.closed {
 		return
 	}
@@ -202,7 +211,11 @@ func (d *device) forget(q *queuePair) {
 
 func (d *device) Wait() error {
 	m := &d.mailbox
-	if m.woken.Swap(false) || !d.armAll() {
+	if m.woken.Swap(false) {
+		return nil
+	}
+	defer d.rouse()
+	if !d.armAll() {
 		return nil
 	}
 	err := d.file.SetReadDeadline(time.Time{})
@@ -225,6 +238,21 @@ func (d *device) armAll() bool {
 	if d.mailbox.filled.Load() || len(d.ended) > 0 {
 		return false
 	}
+	for _, q := range d.watched {
+		if q.idle += waitLooks; q.idle < idleLooks {
+			d.dozing = append(d.dozing, q)
+		}
+	}
 	d.watched = slices.DeleteFunc(d.watched, (*queuePair).armLocked)
 	return len(d.watched) == 0
+}
+
+func (d *device) rouse() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, q := range d.dozing {
+		d.disarmLocked(q)
+	}
+	clear(d.dozing)
+	d.dozing = d.dozing[:0]
 }
