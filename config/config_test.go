@@ -25,7 +25,7 @@ func TestValuesAsTheyAreTyped(t *testing.T) {
 		"ms_async_rdma_gid_idx":         {"0": "0", "-1": "auto", "Auto": "auto"},
 		"ms_async_rdma_provider":        {"SHM": "shm"},
 		"ms_async_rdma_peer_credits":    {"4": "8", "1000": "255"},
-		"ms_router_peer_buffer_credits": {"0": "16", "3": "3"},
+		"ms_router_peer_buffer_credits": {"0": "32", "3": "3"},
 		"admin_socket_mode":             {"660": "0660", "0o770": "0770", "": "0600"},
 		"auth_client_required":          {"CephX; none": "cephx,none"},
 		"ms_inject_delay_probability":   {".5": "0.5", "1e-3": "0.001"},
@@ -170,7 +170,7 @@ func TestOptionsReachTheirFields(t *testing.T) {
 		}},
 		{c.settings.listenAddr(), "10.0.0.1:7"},
 		{must(c.Monitors()), []string{"192.0.2.9:3300"}},
-		{c.settings.posixOptions(), posix.Options{Nagle: true, ReceiveBuffer: 17, Backlog: 18, SpinLimit: off, LocalAddr: local}},
+		{c.settings.posixOptions(), posix.Options{Nagle: true, ReceiveBuffer: 17, Backlog: 18, Polling: off, LocalAddr: local}},
 		{c.RDMAOptions(), rdma.Options{
 			Provider: "shm", Dialect: "ceph", Fallback: true, DeviceName: "d", PortNum: 2, GIDIndex: new(0), BufferSize: 2048,
 			SendBuffers: 19, ReceiveBuffers: manyItems, InlineThreshold: 20, Polling: 21 * time.Microsecond, ServiceLevel: new(0),

@@ -54,7 +54,7 @@ func (r *Router) start(ctx context.Context, c *Config, logger *slog.Logger) (err
 
 	commands := append(configCommands(c, nil), admin.Command{
 		Prefix: "router dump", Help: "show the pool, each source's credits, and each stream",
-		Run: admin.Snapshot(r.server.Snapshot),
+		Run: admin.Snapshot(r.server.Dump),
 	})
 	return r.parts.publish(c, o.Counters, r.server.Diagnose, commands, logger)
 }

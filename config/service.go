@@ -75,7 +75,7 @@ func (s *Service) start(c *Config, p Program) error {
 
 	dump := admin.Command{
 		Prefix: "messenger dump", Help: "show each connection's state and queues, and the stack's",
-		Run: admin.Snapshot(func() messengerDump { return messengerDump{s.Messenger.Dump(), rdmaSnapshot(direct)} }),
+		Run: admin.Snapshot(func() messengerDump { return messengerDump{s.Messenger.Dump(), rdmaDump(direct)} }),
 	}
 	commands := slices.Concat([]admin.Command{dump}, configCommands(c, s.Messenger), p.Commands)
 	return s.parts.publish(c, s.Counters, s.Messenger.Diagnose, commands, p.Logger)
@@ -83,12 +83,12 @@ func (s *Service) start(c *Config, p Program) error {
 
 type messengerDump struct {
 	messenger.Dump
-	RDMA *rdma.Snapshot `json:"rdma"` // nil on any other stack
+	RDMA *rdma.Dump `json:"rdma"` // nil on any other stack
 }
 
-func rdmaSnapshot(st stack.Stack) *rdma.Snapshot {
+func rdmaDump(st stack.Stack) *rdma.Dump {
 	if st, ok := st.(*rdma.Stack); ok {
-		return new(st.Snapshot())
+		return new(st.Dump())
 	}
 	return nil
 }

@@ -53,7 +53,7 @@ func defaultSettings(stacks map[string]StackFunc) *settings {
 			MaxMessage: 256 << 20, SendBytes: 16 << 20, RecvBytes: 16 << 20,
 			StallTimeout: 30 * time.Second, Keepalive: 10 * time.Second, SessionTimeout: 2 * time.Minute,
 		},
-		posix:  posix.Options{SpinLimit: 200 * time.Microsecond},
+		posix:  posix.Options{Polling: 200 * time.Microsecond},
 		router: router.Options{Buffers: 1024, BufferSize: 256 << 10, MaxStreams: 16384},
 	}
 	s.rdma, _ = rdma.Options{}.Effective()               // the defaults are valid
@@ -104,7 +104,7 @@ const off = -1
 
 func (s *settings) posixOptions() posix.Options {
 	o := s.posix
-	o.Nagle, o.SpinLimit, o.LocalAddr = !s.noDelay, cmp.Or(o.SpinLimit, off), s.dialFrom()
+	o.Nagle, o.Polling, o.LocalAddr = !s.noDelay, cmp.Or(o.Polling, off), s.dialFrom()
 	return o
 }
 

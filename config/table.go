@@ -70,7 +70,7 @@ func (s *settings) table() []group {
 			{"ms_tcp_nodelay", boolean(&s.noDelay), "Send small writes at once."},
 			{"ms_tcp_rcvbuf", size(&s.posix.ReceiveBuffer, 0, math.MaxInt32), "SO_RCVBUF; 0 lets the kernel tune it."},
 			{"ms_tcp_listen_backlog", count(&s.posix.Backlog, 0, manyItems), "Connections that may wait to be accepted; 0 for the system's most."},
-			{"ms_tcp_polling_us", microseconds(&s.posix.SpinLimit), "Microseconds that a reader may poll before it sleeps; 0 for none."},
+			{"ms_tcp_polling_us", microseconds(&s.posix.Polling), "Microseconds that a reader may poll before it sleeps; 0 for none."},
 		}},
 		{title: "RDMA stack", options: []option{
 			{"ms_async_rdma_provider", choice(&r.Provider, rdma.ProviderAuto, rdma.ProviderIBVerbs, rdma.ProviderShm), "What moves the bytes. auto is a device if both ends have one, and otherwise shared memory."},

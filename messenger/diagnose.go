@@ -149,7 +149,7 @@ func (c *Conn) peerNotReadingLocked(now time.Duration) (lasted time.Duration, ho
 		return max(oldest, h.draining.age(now)), "takes no more bytes"
 	case age(now, h.unanswered) >= stallAge:
 		return h.answered.age(now), "does not answer"
-	case oldest >= backlogAge && !l.paused:
+	case min(oldest, now-h.restarted) >= backlogAge && !l.paused:
 		return oldest, "reads more slowly than we send"
 	}
 	return 0, ""
@@ -168,7 +168,7 @@ func (m *Messenger) diagnoseHandshakes(findings []stack.Finding, now time.Durati
 	return append(findings, stack.Finding{
 		Cause: stack.HandshakesPending, Peer: oldest.socket.RemoteAddr().String(),
 		AgeSeconds: (now - oldest.since).Round(time.Millisecond).Seconds(),
-		Detail: fmt.Sprintf("%d sockets, of at most %d, have not finished their handshake; this peer's is the oldest. Each is closed after %v.",
+		Detail: fmt.Sprintf("Unfinished handshakes: %d, of at most %d. This peer's is the oldest. Each is closed after %v.",
 			m.handshakes.Len(), m.options.MaxHandshakes, m.options.HandshakeTimeout),
 		Advice: "Look for a scanner, a health check that holds its connection, or a frozen client. Real peers still get in.",
 	})

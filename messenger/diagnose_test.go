@@ -130,6 +130,25 @@ func TestBothEndsExplainAMissingSocket(t *testing.T) {
 	})
 }
 
+func TestAnOutageIsNotBlamedOnThePeerAfterwards(t *testing.T) {
+	simulate(t, func(t *testing.T, network *stacktest.Network) {
+		server, client := pair(t, network, lossless, nil, nil)
+		c := client.dial(server)
+		network.Stall(hostA, hostB)
+		network.Cut(hostA, hostB)
+		sendNumbered(t, c, 1, 2, 92)
+		time.Sleep(explainedWithin)
+		network.Delay(hostA, hostB, 100*time.Millisecond)
+		network.Resume(hostA, hostB)
+		for c.Dump().State != "open" {
+			time.Sleep(10 * time.Millisecond)
+		}
+		if got, unacked := client.Diagnose(), c.Dump().UnackedMessages; len(got) != 0 || unacked != 2 {
+			t.Errorf("got %+v with %d messages unacknowledged, want no finding with 2", got, unacked)
+		}
+	})
+}
+
 func TestFullLoadIsNoFinding(t *testing.T) {
 	for name, tt := range map[string]struct {
 		policy messenger.Policy

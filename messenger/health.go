@@ -59,6 +59,7 @@ type health struct {
 	waitsEnded uint64
 	lastWrites uint64 // link.blockedWrites at the last look
 
+	restarted  time.Duration // what was queued before it has not waited for the peer
 	probed     time.Duration // the last probe
 	unanswered time.Duration // the first probe since the peer last answered; else 0
 	probedSent uint64        // messages sent before the last probe
@@ -73,7 +74,7 @@ func (h *health) restart(now time.Duration) {
 	for _, k := range []*mark{&h.heard, &h.answered, &h.wrote, &h.draining, &h.frame, &h.movement, &h.writable, &h.writeAlive} {
 		k.since = now
 	}
-	h.probed, h.unanswered = now, 0
+	h.restarted, h.probed, h.unanswered = now, now, 0
 }
 
 func (h *health) noteFault(err error, now time.Duration) { h.fault, h.faultAt = err, now }

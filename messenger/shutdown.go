@@ -71,7 +71,7 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 		report.Cause = contextError(ctx)
 	}
 	for _, d := range all {
-		if u := d.leftOver(); u.Undelivered > 0 || u.Unhandled > 0 {
+		if u := d.leftover(); u.Undelivered > 0 || u.Unhandled > 0 {
 			report.Conns = append(report.Conns, u)
 		}
 	}
@@ -129,11 +129,11 @@ func (d *drain) callsOpen() bool {
 	return false
 }
 
-func (d *drain) leftOver() LeftOver {
+func (d *drain) leftover() Leftover {
 	c := d.c
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	left := LeftOver{Peer: c.peer, Unhandled: c.inbox.messages}
+	left := Leftover{Peer: c.peer, Unhandled: c.inbox.messages}
 	if c.inbox.onMessage && !d.ownHandler {
 		left.Unhandled++
 	}
@@ -145,12 +145,12 @@ func (d *drain) leftOver() LeftOver {
 
 // A ShutdownError says what Shutdown could not finish.
 type ShutdownError struct {
-	Conns []LeftOver
+	Conns []Leftover
 	Cause error // why the context ended; nil if the Conns ended first
 }
 
-// LeftOver is what one Conn still had at the end of Shutdown.
-type LeftOver struct {
+// Leftover is what one Conn still had at the end of Shutdown.
+type Leftover struct {
 	Peer Peer
 
 	// Undelivered counts the last messages sent, which were not acknowledged

@@ -11,19 +11,19 @@ type RDMAInfo struct {
 	PeerQPN  uint32 `json:"peer_qpn"`
 
 	// What the two ends agreed on, and what follows from it. The ceph dialect
-	// has no credits, so there Window and all credit values are 0.
+	// has no credits, so there all credit values are 0.
 	MTU             int `json:"mtu"`
 	ChunkSize       int `json:"chunk_size"`
-	Window          int `json:"peer_credits"`
-	ReturnMark      int `json:"peer_credits_hiw"`
+	PeerCredits     int `json:"peer_credits"`
+	PeerCreditsHiw  int `json:"peer_credits_hiw"`
 	ConcurrentSends int `json:"concurrent_sends"`
 
-	SendCredits    int `json:"send_credits"`      // records that this end may send now
-	SendCreditsMin int `json:"send_credits_min"`  // the fewest there have been
-	PeerCredits    int `json:"peer_send_credits"` // granted to the peer, and not yet seen spent
-	CreditsOwed    int `json:"credits_owed"`      // earned by reading, and not yet returned
-	SendsInFlight  int `json:"sends_in_flight"`   // posted, and not known to be complete
-	OffersPending  int `json:"offers_pending"`    // large pieces that the peer has yet to pull
+	SendCredits     int `json:"send_credits"`      // records that this end may send now
+	SendCreditsMin  int `json:"send_credits_min"`  // the fewest there have been
+	PeerSendCredits int `json:"peer_send_credits"` // granted to the peer, and not yet seen spent
+	CreditsOwed     int `json:"credits_owed"`      // earned by reading, and not yet returned
+	SendsInFlight   int `json:"sends_in_flight"`   // posted, and not known to be complete
+	OffersPending   int `json:"offers_pending"`    // large pieces that the peer has yet to pull
 
 	UnreadChunks  int   `json:"unread_chunks"`
 	UnreadBytes   int64 `json:"unread_bytes"`

@@ -59,7 +59,7 @@ The exit status is 1 if the RDMA stack cannot start with these options.`,
 // A checkup is the host, and what becomes of an RDMA stack on it.
 type checkup struct {
 	rdma.Host
-	Providers  []rdma.ProviderInfo `json:"providers"`
+	Providers  []rdma.ProviderDump `json:"providers"`
 	Fallback   bool                `json:"fallback"`
 	StartError string              `json:"start_error"`
 }
@@ -69,13 +69,13 @@ func examine(o rdma.Options) (checkup, error) {
 	if err != nil {
 		return checkup{}, err
 	}
-	c := checkup{Host: host, Providers: []rdma.ProviderInfo{}, Fallback: o.Fallback}
+	c := checkup{Host: host, Providers: []rdma.ProviderDump{}, Fallback: o.Fallback}
 	st, err := rdma.New(o)
 	if err != nil {
 		c.StartError = err.Error()
 		return c, nil
 	}
-	c.Providers = st.Snapshot().Providers
+	c.Providers = st.Dump().Providers
 	return c, st.Close()
 }
 
@@ -112,7 +112,7 @@ func (c checkup) String() string {
 
 func (c checkup) verdict() string {
 	offers := func(name string) bool {
-		return slices.ContainsFunc(c.Providers, func(p rdma.ProviderInfo) bool { return p.Name == name && p.Usable })
+		return slices.ContainsFunc(c.Providers, func(p rdma.ProviderDump) bool { return p.Name == name && p.Usable })
 	}
 	switch {
 	case c.StartError != "":

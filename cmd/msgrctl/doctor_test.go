@@ -11,7 +11,7 @@ import (
 
 func TestDoctorFitsATerminal(t *testing.T) {
 	local := netip.MustParseAddr("192.0.2.1")
-	c := checkup{Providers: []rdma.ProviderInfo{{Name: rdma.ProviderIBVerbs, Usable: true}}, Host: rdma.Host{
+	c := checkup{Providers: []rdma.ProviderDump{{Name: rdma.ProviderIBVerbs, Usable: true}}, Host: rdma.Host{
 		Usable: true, MemlockLimit: 8 << 20,
 		Ports: []rdma.HostPort{
 			{Device: "mlx5_0", Port: 1, Fabric: "RoCE", State: "ACTIVE", Rate: "100 Gb/sec (4X EDR)", MTU: 1024, GIDs: []rdma.HostGID{

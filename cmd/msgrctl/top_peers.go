@@ -30,7 +30,7 @@ func (p poll) peers() map[string]peer {
 		}
 		sum.received, sum.sent = sum.received+c.Received, sum.sent+c.Sent
 		sum.queued, sum.inbox = sum.queued+max(c.QueuedBytes, c.UnackedBytes), sum.inbox+c.InboxMessages
-		if r := c.Socket.RDMA; r != nil && r.Window > 0 {
+		if r := c.Socket.RDMA; r != nil && r.PeerCredits > 0 {
 			sum.credits = append(sum.credits, r.SendCredits)
 		}
 		peers[c.Addr] = sum

@@ -63,10 +63,10 @@ type poll struct {
 	diagnosed  bool
 	dump       struct {
 		messenger.Dump
-		RDMA rdma.Snapshot
+		RDMA rdma.Dump
 	}
 	dumpedAt time.Time
-	router   *router.Snapshot // nil unless the service is one
+	router   *router.Dump // nil unless the service is one
 }
 
 func pollAfter(ctx context.Context, wait time.Duration, c admin.Client) poll {

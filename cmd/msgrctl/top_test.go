@@ -68,9 +68,9 @@ func TestTopShowsARouter(t *testing.T) {
 	services := newServices([]string{"r"})
 	services[0].record(pollAt(t, 1, `{"Router": {"forward_bytes": 0, "back_bytes": 0}}`))
 	now := pollAt(t, 2, `{"Router": {"forward_bytes": 4096, "back_bytes": 10, "streams": 3, "buffer_waiters": 1}}`)
-	now.router = &router.Snapshot{Listen: "r:1", Pool: router.Credits{Total: 8, Free: 6, MinFree: 5}, Peers: []router.PeerSnapshot{
-		{Peer: "idle/1", Credits: router.Credits{Total: 2, Free: 2, MinFree: 1}, Streams: make([]router.StreamSnapshot, 1)},
-		{Peer: "full/1", Credits: router.Credits{Total: 2}, Waits: 4, Streams: make([]router.StreamSnapshot, 2)},
+	now.router = &router.Dump{Listen: "r:1", Pool: router.Credits{Total: 8, Free: 6, MinFree: 5}, Peers: []router.PeerDump{
+		{Peer: "idle/1", Credits: router.Credits{Total: 2, Free: 2, MinFree: 1}, Streams: make([]router.StreamDump, 1)},
+		{Peer: "full/1", Credits: router.Credits{Total: 2}, Waits: 4, Streams: make([]router.StreamDump, 2)},
 	}}
 	services[0].record(now)
 	wantRows(t, layOut(topTables(services), printedWidth, printedHeight, false),

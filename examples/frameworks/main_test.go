@@ -72,7 +72,7 @@ func newStack(t testing.TB, o rdma.Options) *rdma.Stack {
 // wantQueuePair checks that the calls so far shared one queue pair of the path's provider.
 func (p path) wantQueuePair(t *testing.T) {
 	t.Helper()
-	if got := p.client.Snapshot().Sockets; len(got) != 1 || got[0].Provider != p.provider {
+	if got := p.client.Dump().Sockets; len(got) != 1 || got[0].Provider != p.provider {
 		t.Errorf("got sockets %+v, want one on %s", got, p.provider)
 	}
 }

@@ -56,8 +56,9 @@ func TestREADMEListsEveryPage(t *testing.T) {
 
 func TestLinksLeadSomewhere(t *testing.T) {
 	link := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	codeBlock := regexp.MustCompile("(?s)```.*?```")
 	for _, page := range pages(t, "README.md", "docs/*.md", "*/README.md") {
-		for _, match := range link.FindAllStringSubmatch(readPage(t, page), -1) {
+		for _, match := range link.FindAllStringSubmatch(codeBlock.ReplaceAllString(readPage(t, page), ""), -1) {
 			target, anchor := page, match[2]
 			if match[1] != "" {
 				target = filepath.Join(filepath.Dir(page), match[1])

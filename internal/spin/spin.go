@@ -28,8 +28,9 @@ const (
 
 // A Spinner lets one goroutine at a time spin. A stack has one.
 type Spinner struct {
-	limit time.Duration
-	epoch time.Time
+	limit  time.Duration
+	epoch  time.Time
+	census func() (running, processors uint64) // for whoever is spinning
 
 	source   atomic.Uint64 // of the latest wait
 	streak   atomic.Int32  // waits in a row for that source, up to soleWaits
@@ -37,7 +38,6 @@ type Spinner struct {
 
 	account  account
 	turnEnds time.Duration // since epoch; 0 between turns
-	census   census
 }
 
 // New returns a Spinner whose spins last up to limit.
@@ -46,7 +46,7 @@ func New(limit time.Duration) *Spinner {
 	if limit == 0 {
 		limit = DefaultLimit
 	}
-	return &Spinner{limit: limit, epoch: time.Now(), account: newAccount(limit)}
+	return &Spinner{limit: limit, epoch: time.Now(), census: new(census).take, account: newAccount(limit)}
 }
 
 // Spin calls poll, which must not block, until it returns true, and reports
@@ -104,7 +104,7 @@ func (s *Spinner) inTurn(now time.Duration) bool {
 	if now < s.turnEnds {
 		return true
 	}
-	running, processors := s.census.take()
+	running, processors := s.census()
 	if s.turnEnds != 0 {
 		if running >= processors {
 			return false

@@ -8,9 +8,23 @@ import (
 )
 
 // These tests run on synctest's clock, which moves only when a poll sleeps.
-func simulate(t *testing.T, processors int, test func(t *testing.T, s *Spinner)) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(processors))
-	synctest.Test(t, func(t *testing.T) { test(t, New(0)) })
+// Two goroutines are running, as far as there are processors.
+func simulate(t *testing.T, processors uint64, test func(t *testing.T, s *Spinner)) {
+	synctest.Test(t, func(t *testing.T) {
+		s := New(0)
+		s.census = func() (uint64, uint64) { return min(2, processors), processors }
+		test(t, s)
+	})
+}
+
+func TestCensusFollowsTheRuntime(t *testing.T) {
+	for _, want := range []int{1, 3} {
+		before := runtime.GOMAXPROCS(want)
+		if running, processors := new(census).take(); running < 1 || running > processors || processors != uint64(want) {
+			t.Errorf("got %d running on %d processors, want 1 or more on %d", running, processors, want)
+		}
+		runtime.GOMAXPROCS(before)
+	}
 }
 
 // A load is a run of waits.
@@ -56,6 +70,14 @@ func TestSpinsForAQuickPeerButSleepsEachTurn(t *testing.T) {
 	simulate(t, 2, func(t *testing.T, s *Spinner) {
 		if got := quickPeer.run(s, 100*time.Millisecond); got.found < 0.9 || got.longestAwake > turn+DefaultLimit {
 			t.Errorf("got %+v, want 90%% found and a sleep every %v", got, turn)
+		}
+	})
+}
+
+func TestNeedNotSleepBesideAFreeProcessor(t *testing.T) {
+	simulate(t, 3, func(t *testing.T, s *Spinner) {
+		if got := quickPeer.run(s, 100*time.Millisecond); got.longestAwake < 99*time.Millisecond {
+			t.Errorf("got %+v, want no sleep once it spins", got)
 		}
 	})
 }

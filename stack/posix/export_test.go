@@ -14,3 +14,6 @@ func SocketOption(s stack.Socket, level, name int) (value int, err error) {
 	})
 	return value, err
 }
+
+// Mute leaves s as a spin that found something does.
+func Mute(s stack.Socket) error { return s.(*socket).raw.Control(s.(*socket).reader.mute) }

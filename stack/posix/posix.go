@@ -21,10 +21,10 @@ import (
 
 // Options configures a Stack. The zero value suits most programs.
 type Options struct {
-	// SpinLimit is how long a reader may poll before it sleeps: 200 µs if
+	// Polling is how long a reader may poll before it sleeps: 200 µs if
 	// zero, not at all if negative. Only the reader of a stack's one busy
 	// socket polls, and only while that shortens its waits.
-	SpinLimit time.Duration
+	Polling time.Duration
 
 	// Nagle lets the kernel hold back small writes. It turns TCP_NODELAY off.
 	Nagle bool
@@ -63,7 +63,7 @@ var _ stack.Stack = (*Stack)(nil)
 
 // New returns a Stack.
 func New(options Options) *Stack {
-	s := &Stack{options: options, spinner: spin.New(options.SpinLimit), open: make(map[member]struct{})}
+	s := &Stack{options: options, spinner: spin.New(options.Polling), open: make(map[member]struct{})}
 	s.vectors.New = func() any { return new(vector) }
 	s.life, s.end = context.WithCancel(context.Background())
 	return s

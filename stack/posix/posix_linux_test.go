@@ -92,3 +92,36 @@ func TestStatusShowsAPeerThatDoesNotRead(t *testing.T) {
 		t.Errorf("state after Close = %q, want close", got)
 	}
 }
+
+func TestMutedReaderGetsEveryByte(t *testing.T) {
+	near, far := pair(t, posix.Options{})
+	must(t, far.SetReadDeadline(time.Now().Add(testenv.Patience)))
+	read := make(chan error)
+	readByte := func() {
+		_, err := far.Read(make([]byte, 1))
+		read <- err
+	}
+	mark := func() int {
+		value, err := posix.SocketOption(far, unix.SOL_SOCKET, unix.SO_RCVLOWAT)
+		must(t, err)
+		return value
+	}
+	writeByte := func() {
+		_, err := near.Write([]byte{1})
+		must(t, err)
+	}
+
+	must(t, posix.Mute(far))
+	writeByte()
+	go readByte()
+	must(t, <-read)
+
+	must(t, posix.Mute(far))
+	if got := mark(); got == 1 {
+		t.Fatal("the socket is not muted")
+	}
+	go readByte()
+	testenv.Eventually(t, "the reader to unmute before it sleeps", func() bool { return mark() == 1 })
+	writeByte()
+	must(t, <-read)
+}

@@ -32,7 +32,7 @@ func TestCounterGroupsLieOnSeparateCacheLines(t *testing.T) {
 func (n *node) wantPoolsBalance() {
 	n.t.Helper()
 	inqueue := 0
-	for _, d := range n.Snapshot().Devices {
+	for _, d := range n.Dump().Devices {
 		for _, p := range d.Pools {
 			if p.Total != p.Free+p.Posted+p.InQueue {
 				n.t.Errorf("pool does not add up: %+v", p)
@@ -63,12 +63,12 @@ func inqueueOnEveryWayBack(t *testing.T, on fabric) {
 		}
 		for name, want := range map[string]int{
 			gauge + "_max": 3, "rx_chunks": 3, "rx_bytes": 3000, "fixup_copy_count": 3000, "active_queue_pair": 1,
-			"rx_bufs_in_use": 20, "rx_bufs_in_use_max": 20, "rx_bufs_total": 256,
+			"rx_bufs_in_use": 36, "rx_bufs_in_use_max": 36, "rx_bufs_total": 256,
 		} {
 			l.b.want(name, want)
 		}
 		for name, want := range map[string]int{
-			"tx_chunks": 3, "tx_bytes": 3000, "inflight_tx_chunks_max": 3, "peer_credits_min": 13, "credits_min": 253, "created_queue_pair": 1,
+			"tx_chunks": 3, "tx_bytes": 3000, "inflight_tx_chunks_max": 3, "peer_credits_min": 29, "credits_min": 253, "created_queue_pair": 1,
 		} {
 			l.a.want(name, want)
 		}
@@ -80,7 +80,7 @@ func inqueueOnEveryWayBack(t *testing.T, on fabric) {
 		l.b.wantPoolsBalance()
 		rest := mustBorrow(t, l.far, len(p)-512)
 		l.b.want(gauge, 3)
-		l.b.want("rx_bufs_in_use", 23)
+		l.b.want("rx_bufs_in_use", 39)
 		l.b.want("fixup_copy_count", 0)
 		rest.Release()
 		l.b.want(gauge, 1)

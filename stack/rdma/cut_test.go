@@ -121,7 +121,7 @@ func FuzzPeerInHandshake(f *testing.F) {
 	f.Add([]byte(wire.Notice), []byte("\x1b[2J\n"), true, false)
 
 	f.Fuzz(func(t *testing.T, first, rest []byte, ceph, fallback bool) {
-		o := Options{Fallback: fallback, BufferSize: 1 << 10, ReceiveBuffers: 20}
+		o := Options{Fallback: fallback, BufferSize: 1 << 10, ReceiveBuffers: 36}
 		if ceph {
 			o.Dialect = DialectCeph
 		}

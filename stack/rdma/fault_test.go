@@ -42,20 +42,20 @@ func TestHandshakeThatFailsAtAnyStepLeaksNothing(t *testing.T) {
 func TestFailureToRegisterSaysWhatToChange(t *testing.T) {
 	a, b := onFake(fake.Config{Pinnable: 300 << 10})(t, Options{}, Options{})
 	_, err := a.Dial(t.Context(), b.listen().Addr().String())
-	wantErrorText(t, err, "20 receive chunks of 16 KiB", "by 256 KiB", "limit of 307200", "ms_async_rdma_buffer_size")
+	wantErrorText(t, err, "36 receive chunks of 16 KiB", "by 256 KiB", "limit of 307200", "ms_async_rdma_buffer_size")
 }
 
-func TestDefaultsFitManyConnectionsUnderMemlockLimit(t *testing.T) {
+func TestDefaultsFitADozenConnectionsUnderMemlockLimit(t *testing.T) {
 	a, b := onFake(fake.Config{Pinnable: 8 << 20})(t, Options{}, Options{})
 	listener := b.listen()
-	for range 24 {
+	for range 13 {
 		near, far := a.dial(listener)
 		transfer(t, near, far, pattern(100))
 	}
 }
 
 func TestFullCompletionQueueRefusesOnlyTheNewcomer(t *testing.T) {
-	a, b := onFake(fake.Config{MaxCompletions: 60})(t, Options{}, Options{})
+	a, b := onFake(fake.Config{MaxCompletions: 100})(t, Options{}, Options{})
 	listener := b.listen()
 	near, far := a.dial(listener)
 	_, err := a.Dial(t.Context(), listener.Addr().String())

@@ -12,7 +12,7 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
-// The values of Options.Provider.
+// The values of Options.Provider, which a socket's Status also reports.
 const (
 	ProviderAuto    = "auto"    // a device if both ends have one, else shm
 	ProviderIBVerbs = "ibverbs" // real devices

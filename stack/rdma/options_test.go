@@ -13,15 +13,15 @@ func TestCreditSettingsFollowLustresRules(t *testing.T) {
 		peer, hiw, concurrent int
 		logged                []string // one for each line
 	}{
-		"defaults are silent":      {Options{}, 16, 8, 16, nil},
-		"in range is kept":         {Options{PeerCredits: 32, PeerCreditsHiw: 31, ConcurrentSends: 64}, 32, 31, 64, nil},
+		"defaults are silent":      {Options{}, 32, 16, 32, nil},
+		"in range is kept":         {Options{PeerCredits: 16, PeerCreditsHiw: 15, ConcurrentSends: 32}, 16, 15, 32, nil},
 		"window is raised to 8":    {Options{PeerCredits: 2}, 8, 4, 8, []string{"peer_credits asked=2 used=8"}},
 		"window is cut to a byte":  {Options{PeerCredits: 300, Credits: 1024}, 255, 127, 255, []string{"peer_credits asked=300 used=255"}},
 		"credits has the last say": {Options{PeerCredits: 8, Credits: 4}, 4, 2, 4, []string{"peer_credits asked=8 used=4"}},
-		"hiw is at least half":     {Options{PeerCreditsHiw: 1}, 16, 8, 16, []string{"peer_credits_hiw asked=1 used=8"}},
-		"hiw is below the window":  {Options{PeerCreditsHiw: 16}, 16, 15, 16, []string{"peer_credits_hiw asked=16 used=15"}},
-		"sends are at most double": {Options{ConcurrentSends: 99}, 16, 8, 32, []string{"concurrent_sends asked=99 used=32"}},
-		"few sends draw a warning": {Options{ConcurrentSends: 1}, 16, 8, 8, []string{"concurrent_sends asked=1 used=8", "is below"}},
+		"hiw is at least half":     {Options{PeerCreditsHiw: 1}, 32, 16, 32, []string{"peer_credits_hiw asked=1 used=16"}},
+		"hiw is below the window":  {Options{PeerCreditsHiw: 32}, 32, 31, 32, []string{"peer_credits_hiw asked=32 used=31"}},
+		"sends are at most double": {Options{ConcurrentSends: 99}, 32, 16, 64, []string{"concurrent_sends asked=99 used=64"}},
+		"few sends draw a warning": {Options{ConcurrentSends: 1}, 32, 16, 16, []string{"concurrent_sends asked=1 used=16", "is below"}},
 	} {
 		n := fakeNode(t, fake.New(), tt.asked)
 		if o := n.options; o.PeerCredits != tt.peer || o.PeerCreditsHiw != tt.hiw || o.ConcurrentSends != tt.concurrent {
@@ -47,7 +47,7 @@ func TestBadOptionIsNamed(t *testing.T) {
 		"retry_count is 8; use 0 to 7":    {RetryCount: new(8)},
 		"credits is -1":                   {Credits: -1},
 		"timeout is -1ns":                 {Timeout: -1},
-		"receive_buffers is 19, but one ": {ReceiveBuffers: 19},
+		"receive_buffers is 35, but one ": {ReceiveBuffers: 35},
 	} {
 		_, err := New(o)
 		wantErrorText(t, err, "ms_async_rdma_"+want)
@@ -62,8 +62,8 @@ func TestEndsAgreeOnTheSmallerTerms(t *testing.T) {
 	transfer(t, near, far, pattern(60<<10))
 	transfer(t, far, near, pattern(60<<10))
 	for i, want := range [][5]int{{512, 4 << 10, 8, 6, 16}, {512, 4 << 10, 8, 4, 8}} {
-		q := []*node{a, b}[i].Snapshot().Sockets[0]
-		if got := [5]int{q.MTU, q.ChunkSize, q.Window, q.ReturnMark, q.ConcurrentSends}; got != want {
+		q := []*node{a, b}[i].Dump().Sockets[0]
+		if got := [5]int{q.MTU, q.ChunkSize, q.PeerCredits, q.PeerCreditsHiw, q.ConcurrentSends}; got != want {
 			t.Errorf("end %d: MTU, chunk, window, hiw and sends are %v, want %v", i, got, want)
 		}
 	}

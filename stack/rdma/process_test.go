@@ -151,7 +151,7 @@ func killedPeerFreesEverything(t *testing.T, on fabric) {
 	for _, gauge := range []string{"active_queue_pair", "inqueue_rx_chunks", "rx_bufs_in_use", "inflight_tx_chunks", "exported_bytes"} {
 		a.await(gauge, 0)
 	}
-	testenv.Eventually(t, "the socket to be forgotten", func() bool { return len(a.Snapshot().Sockets) == 0 })
+	testenv.Eventually(t, "the socket to be forgotten", func() bool { return len(a.Dump().Sockets) == 0 })
 }
 
 func TestKilledPeerFreesEverything(t *testing.T) { killedPeerFreesEverything(t, onShm) }

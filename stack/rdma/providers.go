@@ -39,7 +39,7 @@ func findProviders(o Options) ([]provider, error) {
 		if p.problem == nil {
 			return found, nil
 		}
-		problems = append(problems, fmt.Errorf("%s: %w", p.name, p.problem))
+		problems = append(problems, p.problem)
 	}
 	if o.Fallback {
 		return found, nil

@@ -117,7 +117,7 @@ func closeAtAnyMoment(t *testing.T, on fabric, rounds int) {
 				})
 			}
 		}
-		a.Snapshot()
+		a.Dump()
 		b.Diagnose()
 		all.Wait()
 	}

@@ -84,7 +84,7 @@ func newStack(asked Options, find func(Options) ([]provider, error)) (*Stack, er
 	}
 	st := &Stack{
 		options: o, log: o.Logger, providers: providers,
-		tcp:     posix.New(posix.Options{SpinLimit: o.Polling, LocalAddr: o.LocalAddr}),
+		tcp:     posix.New(posix.Options{Polling: o.Polling, LocalAddr: o.LocalAddr}),
 		spinner: spin.New(o.Polling), epoch: time.Now().Add(-1), counters: new(counters),
 		devices: make(map[deviceKey]*device), sockets: make(map[*socket]struct{}),
 		listeners: make(map[*listener]struct{}), announced: make(map[string]struct{}),

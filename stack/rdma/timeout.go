@@ -30,12 +30,12 @@ type TimeoutError struct {
 	// Total is their sum.
 	Internal, Active, Total time.Duration
 
-	Window        int // the agreed peer_credits
-	SendCredits   int // records that this end could still send
-	PeerCredits   int // granted to the peer, and not seen spent
-	CreditsOwed   int // earned by reading, and not yet returned
-	SendsInFlight int // on this connection
-	StackCredits  int // free of Options.Credits
+	PeerCredits     int // the agreed peer_credits
+	SendCredits     int // records that this end could still send
+	PeerSendCredits int // granted to the peer, and not seen spent
+	CreditsOwed     int // earned by reading, and not yet returned
+	SendsInFlight   int // on this connection
+	StackCredits    int // free of Options.Credits
 
 	LastHeard time.Duration // since anything came from the peer
 }
@@ -45,7 +45,7 @@ func (e *TimeoutError) Error() string {
 	return fmt.Sprintf("rdma: send to %s timed out in queue %s: %v outstanding (%v internal, %v active); "+
 		"credits: %d of %d ours, %d the peer's, %d owed, %d free in the stack; %d sends in flight; peer last heard %v ago; %s",
 		e.Peer, e.Queue, ms(e.Internal)+ms(e.Active), ms(e.Internal), ms(e.Active),
-		e.SendCredits, e.Window, e.PeerCredits, e.CreditsOwed, e.StackCredits, e.SendsInFlight, ms(e.LastHeard), e.Queue.advice())
+		e.SendCredits, e.PeerCredits, e.PeerSendCredits, e.CreditsOwed, e.StackCredits, e.SendsInFlight, ms(e.LastHeard), e.Queue.advice())
 }
 
 func (q Queue) advice() string {
@@ -64,21 +64,21 @@ func (q Queue) advice() string {
 // MarshalJSON gives the report as the admin socket shows it, with times in seconds.
 func (e *TimeoutError) MarshalJSON() ([]byte, error) {
 	return json.Marshal(struct {
-		At            time.Time `json:"at"`
-		Peer          string    `json:"peer"`
-		Queue         Queue     `json:"queue"`
-		Internal      float64   `json:"internal_seconds"`
-		Active        float64   `json:"active_seconds"`
-		Total         float64   `json:"total_seconds"`
-		Window        int       `json:"peer_credits"`
-		SendCredits   int       `json:"send_credits"`
-		PeerCredits   int       `json:"peer_send_credits"`
-		CreditsOwed   int       `json:"credits_owed"`
-		SendsInFlight int       `json:"sends_in_flight"`
-		StackCredits  int       `json:"stack_credits"`
-		LastHeard     float64   `json:"last_heard_seconds"`
+		At              time.Time `json:"at"`
+		Peer            string    `json:"peer"`
+		Queue           Queue     `json:"queue"`
+		Internal        float64   `json:"internal_seconds"`
+		Active          float64   `json:"active_seconds"`
+		Total           float64   `json:"total_seconds"`
+		PeerCredits     int       `json:"peer_credits"`
+		SendCredits     int       `json:"send_credits"`
+		PeerSendCredits int       `json:"peer_send_credits"`
+		CreditsOwed     int       `json:"credits_owed"`
+		SendsInFlight   int       `json:"sends_in_flight"`
+		StackCredits    int       `json:"stack_credits"`
+		LastHeard       float64   `json:"last_heard_seconds"`
 	}{
 		e.At, e.Peer, e.Queue, e.Internal.Seconds(), e.Active.Seconds(), e.Total.Seconds(),
-		e.Window, e.SendCredits, e.PeerCredits, e.CreditsOwed, e.SendsInFlight, e.StackCredits, e.LastHeard.Seconds(),
+		e.PeerCredits, e.SendCredits, e.PeerSendCredits, e.CreditsOwed, e.SendsInFlight, e.StackCredits, e.LastHeard.Seconds(),
 	})
 }

@@ -32,7 +32,7 @@ func wantTimeout(t *testing.T, n *node, s stack.Socket, err error, queue Queue) 
 		t.Errorf("a send in queue %s was active for %v", queue, report.Active)
 	}
 	n.awaitLog("timed out in queue " + string(queue))
-	shown, err := json.Marshal(n.Snapshot())
+	shown, err := json.Marshal(n.Dump())
 	if err != nil || !strings.Contains(string(shown), `"peer":"`+report.Peer+`","queue":"`+string(queue)+`"`) {
 		t.Errorf("the snapshot lacks the report: %s, %v", shown, err)
 	}
@@ -49,7 +49,7 @@ func TestSendStuckInEachQueue(t *testing.T) {
 		start := time.Now()
 		_, err := l.near.Write(pattern(9 << 10))
 		report := wantTimeout(t, l.a, l.near, err, QueuePeerCredits)
-		if elapsed := time.Since(start); report.Total > elapsed || report.SendCredits != 0 || report.PeerCredits != 8 {
+		if elapsed := time.Since(start); report.Total > elapsed || report.SendCredits != 0 || report.PeerSendCredits != 8 {
 			t.Errorf("after %v got %v, want no longer a time, 0 credits here and 8 at the peer", elapsed, err)
 		}
 		l.a.want("peer_credits_min", 0)

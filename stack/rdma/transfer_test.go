@@ -47,7 +47,7 @@ func transferPieces(t testing.TB, from, to stack.Socket, src ...stack.Buffer) {
 }
 
 func eachPathIsCounted(t *testing.T, on fabric) {
-	const threshold, large = 64 << 10, 600 << 10
+	const threshold, large = 32 << 10, 600 << 10
 	a, b := on(t, Options{}, Options{})
 	listener := b.listen()
 	near, far := a.dial(listener)

@@ -9,7 +9,7 @@ import (
 const (
 	longestTick = 250 * time.Millisecond
 
-	// keptTimeouts is how many reports a Snapshot shows.
+	// keptTimeouts is how many reports a Dump shows.
 	keptTimeouts = 16
 
 	// waitingWarnings bounds the lines that the watchdog has yet to log. Later ones are dropped.
@@ -233,7 +233,7 @@ func (s *socket) stuckSendLocked(now instant) *timing {
 func (s *socket) reportLocked(now instant, queue Queue, internal, active time.Duration) *TimeoutError {
 	return &TimeoutError{
 		At: time.Now(), Peer: s.peer, Queue: queue, Internal: internal, Active: active, Total: internal + active,
-		Window: s.window, SendCredits: s.ledger.Held(), PeerCredits: s.ledger.Granted(), CreditsOwed: s.ledger.Owed(),
+		PeerCredits: s.window, SendCredits: s.ledger.Held(), PeerSendCredits: s.ledger.Granted(), CreditsOwed: s.ledger.Owed(),
 		SendsInFlight: s.dataInFlight, StackCredits: int(s.stack.credits.free.Load()), LastHeard: now.since(s.lastHeard),
 	}
 }

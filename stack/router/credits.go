@@ -94,7 +94,7 @@ func (s *Server) newSourceLocked(name, hostName string) *source {
 	h.sources++
 	src := &source{name: name, host: h, credits: newCredits(s.options.PeerBufferCredits), streams: make(map[*stream]struct{})}
 	src.levels = [...]*credits{src.credits, h.credits, s.pool}
-	// Add fails only if the program took the name, and Snapshot has the numbers even so.
+	// Add fails only if the program took the name, and Dump has the numbers even so.
 	src.registration, _ = s.options.Counters.Add(src.section(s.registration.Name()))
 	s.sources[name] = src
 	return src

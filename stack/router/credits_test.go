@@ -62,7 +62,7 @@ func TestFrozenDestinationHoldsOnlyItsSourcesCap(t *testing.T) {
 		}
 
 		time.Sleep(2 * time.Second)
-		peer := s.router.Snapshot().Peers[0]
+		peer := s.router.Dump().Peers[0]
 		if want := (router.Credits{Total: limit}); peer.Credits != want || len(peer.Streams) != streams {
 			s.Errorf("got %+v on %d streams, want %+v on %d", peer.Credits, len(peer.Streams), want, streams)
 		}
@@ -79,14 +79,14 @@ func TestFrozenDestinationHoldsOnlyItsSourcesCap(t *testing.T) {
 		s.thaw(frozen)
 		s.wantFindings()
 		s.want("buffers_free", 16)
-		peers := s.router.Snapshot().Peers
-		peer = peers[slices.IndexFunc(peers, func(p router.PeerSnapshot) bool { return p.Peer == peer.Peer })]
+		peers := s.router.Dump().Peers
+		peer = peers[slices.IndexFunc(peers, func(p router.PeerDump) bool { return p.Peer == peer.Peer })]
 		if want := (router.Credits{Total: limit, Free: limit, MinFree: 0}); peer.Credits != want || peer.Waits < streams-limit {
 			s.Errorf("got %+v after %d waits, want %+v after %d or more", peer.Credits, peer.Waits, want, streams-limit)
 		}
 		s.counters.ResetAll()
 		s.want("buffers_free_min", 16)
-		if got := s.router.Snapshot().Peers[0].Credits.MinFree; got != limit {
+		if got := s.router.Dump().Peers[0].Credits.MinFree; got != limit {
 			s.Errorf("mark after a reset = %d, want %d", got, limit)
 		}
 	})
@@ -114,7 +114,7 @@ func TestOneFrozenStreamLeavesItsSourceGoing(t *testing.T) {
 		time.Sleep(time.Second)
 		finding := s.wantFindings(stack.PeerNotReading)[0]
 		wantText(s, finding.Peer, serverAddr)
-		wantText(s, finding.Detail, clientIP, "1 of its 16")
+		wantText(s, finding.Detail, clientIP, "1 of its 32")
 		s.wantProgress(source)
 	})
 }
@@ -238,7 +238,7 @@ func TestSourcesThatLeftAreForgotten(t *testing.T) {
 			near.Close()
 		}
 		synctest.Wait()
-		if peers, sections := len(s.router.Snapshot().Peers), len(s.counters.Snapshot()); peers != 64 || sections != 1+64 {
+		if peers, sections := len(s.router.Dump().Peers), len(s.counters.Snapshot()); peers != 64 || sections != 1+64 {
 			s.Errorf("got %d peers and %d sections, want 64 and 65", peers, sections)
 		}
 	})

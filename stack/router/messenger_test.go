@@ -29,7 +29,7 @@ func lossless(t *testing.T, s stack.Stack, handler messenger.Handler) *messenger
 // outliveRouter sends messages small and large through the first of two
 // routers, closes it halfway, and checks that each arrives once, in order.
 // It returns what the second router then shows of the stream.
-func outliveRouter(t *testing.T, client, server stack.Stack, listen string, first, second *router.Server) router.StreamSnapshot {
+func outliveRouter(t *testing.T, client, server stack.Stack, listen string, first, second *router.Server) router.StreamDump {
 	const count = 60
 	payload := func(tid uint64) []byte { return pattern([]int{1, 5000, 300_000}[tid%3]) }
 	var handled atomic.Uint64
@@ -52,7 +52,7 @@ func outliveRouter(t *testing.T, client, server stack.Stack, listen string, firs
 	testenv.Eventually(t, "every message, and a socket through the second router", func() bool {
 		return handled.Load() == count && c.Dump().Socket.Router == second.Addr().String()
 	})
-	return second.Snapshot().Peers[0].Streams[0]
+	return second.Dump().Peers[0].Streams[0]
 }
 
 func TestSessionOutlivesItsRouter(t *testing.T) {

@@ -25,7 +25,7 @@ type Options struct {
 	// BufferSize is the most bytes in one buffer: 256 KiB by default, and at least 4 KiB.
 	BufferSize int
 	// PeerBufferCredits is how many buffers one source peer may hold over all
-	// its streams, both ways: 16 by default, or Buffers if that is less.
+	// its streams, both ways: 32 by default, or Buffers if that is less.
 	PeerBufferCredits int
 
 	// MaxStreams is how many streams may be open: 16,384 by default, and
@@ -45,7 +45,7 @@ func (o Options) withDefaults() (Options, error) {
 	o.Allow = slices.Clone(o.Allow)
 	o.Buffers = cmp.Or(o.Buffers, 1024)
 	o.BufferSize = cmp.Or(o.BufferSize, 256<<10)
-	o.PeerBufferCredits = cmp.Or(o.PeerBufferCredits, min(16, o.Buffers))
+	o.PeerBufferCredits = cmp.Or(o.PeerBufferCredits, min(32, o.Buffers))
 	o.MaxStreams = cmp.Or(o.MaxStreams, 16384)
 	o.MaxHandshakes = cmp.Or(o.MaxHandshakes, 1024)
 	o.HandshakeTimeout = cmp.Or(o.HandshakeTimeout, 10*time.Second)

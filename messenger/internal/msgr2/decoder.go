@@ -209,6 +209,9 @@ func (d *Decoder) epilogueSize() int {
 }
 
 func (d *Decoder) nextChecksummed() (Step, error) {
+	if d.phase == inHead && d.in.hasRun(d.left) {
+		return d.cutWhole(d.in.cut(d.left))
+	}
 	if d.phase == inHead {
 		head, ok := d.in.take(d.need)
 		if !ok {
@@ -224,25 +227,45 @@ func (d *Decoder) nextChecksummed() (Step, error) {
 		if !ok {
 			return NeedInput, nil
 		}
-		// Summing each piece as it arrives finds it still in the cache.
-		d.sums[segData] = crc32c.Update(d.sums[segData], piece.Bytes())
-		d.Frame.Data = append(d.Frame.Data, piece.Retain())
+		d.addData(piece)
 		d.need -= piece.Len()
 		d.left -= piece.Len()
 	}
 	d.phase = inEpilogue
-	if d.left == 0 {
-		return d.finish(statusComplete)
-	}
 	epilogue, ok := d.in.take(d.left)
 	if !ok {
 		return NeedInput, nil
 	}
-	step, err := d.finish(epilogue.Bytes()[0])
+	return d.checkEpilogue(epilogue.Bytes())
+}
+
+// cutWhole is the short way for a frame that lies in one piece, as most small ones do.
+func (d *Decoder) cutWhole(rest stack.Buffer) (Step, error) {
+	if err := d.splitHead(rest.Slice(0, d.need)); err != nil {
+		return NeedInput, err
+	}
+	end := d.need + d.preamble.lengths[segData]
+	if end > d.need {
+		d.addData(rest.Slice(d.need, end))
+	}
+	return d.checkEpilogue(rest.Bytes()[end:])
+}
+
+// addData sums each piece as it arrives, which finds it still in the cache.
+func (d *Decoder) addData(piece stack.Buffer) {
+	d.sums[segData] = crc32c.Update(d.sums[segData], piece.Bytes())
+	d.Frame.Data = append(d.Frame.Data, piece.Retain())
+}
+
+func (d *Decoder) checkEpilogue(epilogue []byte) (Step, error) {
+	if len(epilogue) == 0 {
+		return d.finish(statusComplete)
+	}
+	step, err := d.finish(epilogue[0])
 	if step != Complete {
 		return step, err
 	}
-	sums := epilogue.Bytes()[1:]
+	sums := epilogue[1:]
 	for i := maxSegments - len(sums)/crcSize; i < d.preamble.count; i, sums = i+1, sums[crcSize:] {
 		if le.Uint32(sums) != d.sums[i] {
 			return NeedInput, fmt.Errorf("%w: wrong checksum on segment %d", ErrChecksum, i+1)

@@ -63,7 +63,8 @@ func (b *Body) Release() {
 // the order they were made. It fails only when its nonces are used up.
 type Encoder struct {
 	format Format
-	cipher *gcm // nil in checksum mode
+	cipher *gcm     // nil in checksum mode
+	last   preamble // of a message
 }
 
 // Secure reports whether frames are encrypted.
@@ -72,15 +73,16 @@ func (e *Encoder) Secure() bool { return e.cipher != nil }
 // Control appends a frame of one segment.
 func (e *Encoder) Control(out *Output, tag Tag, payload []byte) error {
 	p := preamble{tag: tag, count: 1, lengths: [maxSegments]int{len(payload)}}
+	p.encode()
 	return e.frame(out, &p, payload, &Body{})
 }
 
 // Message appends a message. Until out.Own, out may borrow what body borrows.
 func (e *Encoder) Message(out *Output, h *Header, body *Body) error {
-	p := messagePreamble(body.Front.Len(), body.Middle.Len(), body.Data.Len())
+	e.last.announceMessage(body.Front.Len(), body.Middle.Len(), body.Data.Len())
 	var header [headerSize]byte
 	h.put(header[:])
-	return e.frame(out, &p, header[:], body)
+	return e.frame(out, &e.last, header[:], body)
 }
 
 func (e *Encoder) frame(out *Output, p *preamble, first []byte, body *Body) error {

@@ -92,19 +92,24 @@ func segmentCRC(p []byte) uint32 {
 	return crc32c.Update(emptySum, p)
 }
 
-// A preamble announces a frame.
+// A preamble announces a frame. Messages of one size often come in runs, so it
+// keeps its wire form, and is encoded or parsed only when that changes.
 type preamble struct {
 	tag     Tag
 	count   int
 	lengths [maxSegments]int
+	wire    [preambleSize]byte
 }
 
-func messagePreamble(front, middle, data int) preamble {
-	p := preamble{tag: TagMessage, count: maxSegments, lengths: [...]int{headerSize, front, middle, data}}
+func (p *preamble) announceMessage(front, middle, data int) {
+	if p.tag == TagMessage && p.lengths[segFront] == front && p.lengths[segMiddle] == middle && p.lengths[segData] == data {
+		return
+	}
+	*p = preamble{tag: TagMessage, count: maxSegments, lengths: [...]int{headerSize, front, middle, data}}
 	for p.lengths[p.count-1] == 0 {
 		p.count--
 	}
-	return p
+	p.encode()
 }
 
 // bodySize is the bytes after the first segment.
@@ -112,9 +117,10 @@ func (p *preamble) bodySize() int {
 	return p.lengths[segFront] + p.lengths[segMiddle] + p.lengths[segData]
 }
 
-func (p *preamble) put(dst []byte) {
-	dst = dst[:preambleSize]
-	clear(dst)
+func (p *preamble) put(dst []byte) { *(*[preambleSize]byte)(dst) = p.wire }
+
+func (p *preamble) encode() {
+	dst := p.wire[:]
 	dst[0], dst[1] = byte(p.tag), byte(p.count)
 	for i := range p.count {
 		align := uint16(segmentAlign)
@@ -128,7 +134,10 @@ func (p *preamble) put(dst []byte) {
 }
 
 func (p *preamble) parse(src []byte) error {
-	src = src[:preambleSize]
+	wire := (*[preambleSize]byte)(src)
+	if p.count != 0 && *wire == p.wire {
+		return nil
+	}
 	if crc32c.Update(0, src[:28]) != le.Uint32(src[28:]) {
 		return fmt.Errorf("%w: wrong preamble checksum", ErrChecksum)
 	}
@@ -151,6 +160,7 @@ func (p *preamble) parse(src []byte) error {
 	case p.tag == TagMessage && p.lengths[segHeader] != headerSize:
 		return fmt.Errorf("%w: message header of %d bytes, want %d", ErrMalformed, p.lengths[segHeader], headerSize)
 	}
+	p.wire = *wire
 	return nil
 }
 
@@ -177,13 +187,11 @@ func (h *Header) put(dst []byte) {
 
 func (h *Header) parse(src []byte) {
 	src = src[:headerSize]
-	*h = Header{
-		Seq:           le.Uint64(src[0:]),
-		TID:           le.Uint64(src[8:]),
-		Type:          le.Uint16(src[16:]),
-		Priority:      le.Uint16(src[18:]),
-		Version:       le.Uint16(src[20:]),
-		AckSeq:        le.Uint64(src[28:]),
-		CompatVersion: le.Uint16(src[37:]),
-	}
+	h.Seq = le.Uint64(src[0:])
+	h.TID = le.Uint64(src[8:])
+	h.Type = le.Uint16(src[16:])
+	h.Priority = le.Uint16(src[18:])
+	h.Version = le.Uint16(src[20:])
+	h.AckSeq = le.Uint64(src[28:])
+	h.CompatVersion = le.Uint16(src[37:])
 }

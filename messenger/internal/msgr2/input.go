@@ -41,9 +41,23 @@ func (in *input) more() bool {
 	return in.next+1 < len(in.pieces) || in.next < len(in.pieces) && in.offset < in.pieces[in.next].Len()
 }
 
+// hasRun reports whether the next n bytes lie in the current piece.
+func (in *input) hasRun(n int) bool {
+	return in.filled == 0 && in.next < len(in.pieces) && n <= in.pieces[in.next].Len()-in.offset
+}
+
+// cut is take after hasRun.
+func (in *input) cut(n int) stack.Buffer {
+	in.offset += n
+	return in.pieces[in.next].Slice(in.offset-n, in.offset)
+}
+
 // take returns the next n bytes in one piece, or false if more must arrive.
 // The caller retains the part if it needs it after the next call.
 func (in *input) take(n int) (part stack.Buffer, ok bool) {
+	if in.hasRun(n) {
+		return in.cut(n), true
+	}
 	if in.filled > 0 && in.filled == in.joined.Len() {
 		in.dropJoined()
 	}
@@ -53,8 +67,7 @@ func (in *input) take(n int) (part stack.Buffer, ok bool) {
 			return part, n == 0
 		}
 		if len(p) >= n {
-			in.offset += n
-			return in.pieces[in.next].Slice(in.offset-n, in.offset), true
+			return in.cut(n), true
 		}
 		in.joined = in.pool.Alloc(n)
 	}

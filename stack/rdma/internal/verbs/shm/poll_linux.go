@@ -52,7 +52,7 @@ type poller struct {
 	mu      sync.Mutex
 	watched []*queuePair
 	dozing  []*queuePair // armed only for a Wait
-	turn    int // who goes first: an index of watched, or its length for ended
+	turn    int          // who goes first: an index of watched, or its length for ended
 	ended   []ended
 	sockets map[int32]*queuePair // those in epoll
 	polls   int

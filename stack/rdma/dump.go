@@ -7,11 +7,11 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// A Snapshot is the state of a Stack, for the admin socket. No slice is nil.
-type Snapshot struct {
-	Providers []ProviderInfo `json:"providers"` // in order of preference
-	Devices   []DeviceInfo   `json:"devices"`   // those that connections have opened
-	Sockets   []SocketInfo   `json:"sockets"`   // the queue pairs; TCP fallbacks are left out
+// A Dump is the state of a Stack, for the admin socket. No slice is nil.
+type Dump struct {
+	Providers []ProviderDump `json:"providers"` // in order of preference
+	Devices   []DeviceDump   `json:"devices"`   // those that connections have opened
+	Sockets   []SocketDump   `json:"sockets"`   // the queue pairs; TCP fallbacks are left out
 
 	Credits           int `json:"credits"`
 	CreditsFree       int `json:"credits_free"`
@@ -20,22 +20,22 @@ type Snapshot struct {
 	Timeouts []*TimeoutError `json:"timeouts"` // the latest, oldest first
 }
 
-// ProviderInfo says whether a provider can be used, and if not, why.
-type ProviderInfo struct {
+// ProviderDump says whether a provider can be used, and if not, why.
+type ProviderDump struct {
 	Name    string `json:"name"`
 	Usable  bool   `json:"usable"`
 	Problem string `json:"problem"`
 }
 
-// DeviceInfo is an open device.
-type DeviceInfo struct {
+// DeviceDump is an open device.
+type DeviceDump struct {
 	Provider string     `json:"provider"`
 	Name     string     `json:"name"`
-	Pools    []PoolInfo `json:"pools"`
+	Pools    []PoolDump `json:"pools"`
 }
 
-// PoolInfo counts the chunks of one pool. At rest, Total = Free + Posted + InQueue.
-type PoolInfo struct {
+// PoolDump counts the chunks of one pool. At rest, Total = Free + Posted + InQueue.
+type PoolDump struct {
 	Name      string `json:"name"`
 	ChunkSize int    `json:"chunk_size"`
 	Limit     int    `json:"limit"`
@@ -45,8 +45,8 @@ type PoolInfo struct {
 	InQueue   int    `json:"inqueue"` // unread, or lent and not released
 }
 
-// SocketInfo is one queue pair, with the reason for its device, port and GID.
-type SocketInfo struct {
+// SocketDump is one queue pair, with the reason for its device, port and GID.
+type SocketDump struct {
 	Local    string `json:"local"`
 	Peer     string `json:"peer"`
 	Provider string `json:"provider"`
@@ -54,48 +54,48 @@ type SocketInfo struct {
 	stack.RDMAInfo
 }
 
-// Snapshot returns the stack's state. It answers while traffic is stuck.
-func (st *Stack) Snapshot() Snapshot {
-	snap := Snapshot{
-		Devices: []DeviceInfo{}, Sockets: []SocketInfo{},
+// Dump returns the stack's state. It answers while traffic is stuck.
+func (st *Stack) Dump() Dump {
+	dump := Dump{
+		Devices: []DeviceDump{}, Sockets: []SocketDump{},
 		Credits: st.options.Credits, CreditsFree: int(st.credits.free.Load()),
 		HandshakesPending: int(st.counters.pendingHandshakes.Load()),
 	}
 	for _, p := range st.providers {
-		info := ProviderInfo{Name: p.name, Usable: p.problem == nil}
+		info := ProviderDump{Name: p.name, Usable: p.problem == nil}
 		if p.problem != nil {
 			info.Problem = p.problem.Error()
 		}
-		snap.Providers = append(snap.Providers, info)
+		dump.Providers = append(dump.Providers, info)
 	}
 
 	posted, unread := make(map[*pool]int), make(map[*pool]int)
 	st.eachSocket(func(s *socket) {
-		snap.Sockets = append(snap.Sockets, SocketInfo{
+		dump.Sockets = append(dump.Sockets, SocketDump{
 			Local: s.LocalAddr().String(), Peer: s.peer, Provider: s.device.key.provider, Reason: s.reason, RDMAInfo: s.infoLocked(),
 		})
 		s.countChunksLocked(posted, unread)
 	})
-	slices.SortFunc(snap.Sockets, func(a, b SocketInfo) int {
+	slices.SortFunc(dump.Sockets, func(a, b SocketDump) int {
 		return cmp.Or(cmp.Compare(a.Peer, b.Peer), cmp.Compare(a.Local, b.Local))
 	})
 	for _, d := range st.openDevices() {
-		info := DeviceInfo{Provider: d.key.provider, Name: d.key.name}
+		info := DeviceDump{Provider: d.key.provider, Name: d.key.name}
 		for _, p := range d.pools() {
 			p.mu.Lock()
-			info.Pools = append(info.Pools, PoolInfo{
+			info.Pools = append(info.Pools, PoolDump{
 				Name: p.name, ChunkSize: p.size, Limit: p.limit, Total: p.total,
 				Free: len(p.free), Posted: posted[p], InQueue: unread[p] + p.lent,
 			})
 			p.mu.Unlock()
 		}
-		snap.Devices = append(snap.Devices, info)
+		dump.Devices = append(dump.Devices, info)
 	}
 
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	snap.Timeouts = append([]*TimeoutError{}, st.timeouts...)
-	return snap
+	dump.Timeouts = append([]*TimeoutError{}, st.timeouts...)
+	return dump
 }
 
 // countChunksLocked adds the socket's chunks to their pools' counts. Lent ones are left out.
@@ -136,8 +136,8 @@ func (s *socket) infoLocked() stack.RDMAInfo {
 	info := stack.RDMAInfo{
 		Dialect: DialectNative, State: "closed",
 		Device: s.path.Device, Port: int(s.path.Port), GIDIndex: s.path.GIDIndex, QPN: s.local.QPN, PeerQPN: s.remote.QPN,
-		MTU: s.mtu, ChunkSize: s.chunkSize, Window: s.window, ReturnMark: s.returnMark, ConcurrentSends: s.concurrentSends,
-		SendCredits: s.ledger.Held(), SendCreditsMin: s.fewestCredits, PeerCredits: s.ledger.Granted(), CreditsOwed: s.ledger.Owed(),
+		MTU: s.mtu, ChunkSize: s.chunkSize, PeerCredits: s.window, PeerCreditsHiw: s.returnMark, ConcurrentSends: s.concurrentSends,
+		SendCredits: s.ledger.Held(), SendCreditsMin: s.fewestCredits, PeerSendCredits: s.ledger.Granted(), CreditsOwed: s.ledger.Owed(),
 		SendsInFlight: s.dataInFlight, OffersPending: s.offers.len(),
 		UnreadChunks: s.records.len(), UnreadBytes: s.unreadBytes, LentChunks: int(s.lent.Load()), ExportedBytes: int64(s.arena.size()),
 		WaitingFor: string(s.blockedIn), LastHeardSeconds: now.since(s.lastHeard).Seconds(),
