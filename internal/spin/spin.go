@@ -24,6 +24,9 @@ const (
 	// While it runs, it may be that no thread serves the process's timers and
 	// other sockets: the runtime would step in only after 10 ms.
 	turn = time.Millisecond
+
+	// One turn that ends with every processor busy is chance. This many are not.
+	crowdedTurns = 3
 )
 
 // A Spinner lets one goroutine at a time spin. A stack has one.
@@ -38,6 +41,7 @@ type Spinner struct {
 
 	account  account
 	turnEnds time.Duration // since epoch; 0 between turns
+	crowded  int           // turns in a row that ended with no processor free
 }
 
 // New returns a Spinner whose spins last up to limit.
@@ -62,13 +66,17 @@ func (s *Spinner) Spin(source uint64, poll func() bool) bool {
 	defer s.spinning.Store(false)
 
 	start := time.Since(s.epoch)
-	if !s.account.open(start) || !s.inTurn(start) {
-		s.turnEnds = 0
+	if !s.account.open(start) {
 		return false
 	}
-	for yielded := start; ; {
+	for now, yielded := start, start; ; {
+		// Not only at the start, when a goroutine that was just woken is often still running.
+		if !s.inTurn(now) {
+			s.turnEnds = 0
+			return false
+		}
 		found := poll()
-		now := time.Since(s.epoch)
+		now = time.Since(s.epoch)
 		if now-start > s.limit {
 			// Also if found: then another thread had the core meanwhile, and
 			// a sleeper would have been woken sooner.
@@ -97,7 +105,7 @@ func (s *Spinner) sole(source uint64) bool {
 	return s.streak.Load() >= soleWaits || s.streak.Add(1) >= soleWaits
 }
 
-// inTurn reports whether spinning may go on. A turn ends in a sleep only if no
+// inTurn reports whether spinning may go on. Turns end in a sleep only while no
 // other processor is free to serve the process's sockets and timers. Sleeping
 // has a price: the kernel tends to wake a thread on the core of its peer.
 func (s *Spinner) inTurn(now time.Duration) bool {
@@ -106,7 +114,9 @@ func (s *Spinner) inTurn(now time.Duration) bool {
 	}
 	running, processors := s.census()
 	if s.turnEnds != 0 {
-		if running >= processors {
+		if s.crowded++; running < processors {
+			s.crowded = 0
+		} else if s.crowded >= crowdedTurns {
 			return false
 		}
 		runtime.Gosched() // also wakes a thread for the free processor

@@ -66,10 +66,10 @@ func (l load) run(s *Spinner, length time.Duration) outcome {
 	return outcome{float64(found) / float64(waits), float64(spinning) / float64(length), longest}
 }
 
-func TestSpinsForAQuickPeerButSleepsEachTurn(t *testing.T) {
+func TestSpinsForAQuickPeerButSleepsWhenNoProcessorIsFree(t *testing.T) {
 	simulate(t, 2, func(t *testing.T, s *Spinner) {
-		if got := quickPeer.run(s, 100*time.Millisecond); got.found < 0.9 || got.longestAwake > turn+DefaultLimit {
-			t.Errorf("got %+v, want 90%% found and a sleep every %v", got, turn)
+		if got := quickPeer.run(s, 100*time.Millisecond); got.found < 0.9 || got.longestAwake > crowdedTurns*turn+DefaultLimit {
+			t.Errorf("got %+v, want 90%% found and a sleep every %v", got, crowdedTurns*turn)
 		}
 	})
 }
