@@ -35,6 +35,7 @@ type link struct {
 	decodeSampler sampler
 	reserved      int // receive budget for the large message under way
 	wokeCallers   bool
+	quiet         bool // this batch had a keepalive or its echo, which follow silence
 
 	// Guarded by c.mu.
 	writeState
@@ -58,6 +59,7 @@ func (c *Conn) attachLocked(socket stack.Socket, shaken *handshake.Result, first
 	}
 	l := &link{c: c, socket: socket, encoder: &shaken.Framer.Encoder, decoder: &shaken.Framer.Decoder, extended: shaken.Extended}
 	l.writer, l.overlaps = l.writeAll, runtime.GOMAXPROCS(0) > 1
+	shaken.Framer.EndHandshake()
 	l.decoder.Configure(&c.m.pools.memory, maxControlFrame, c.policy.MaxMessage)
 	c.link, c.remoteAddr = l, socket.RemoteAddr()
 	c.secure.Store(l.encoder.Secure())

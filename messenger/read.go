@@ -43,7 +43,13 @@ func (l *link) read() {
 		switch {
 		case err != nil:
 		case step == msgr2.NeedInput:
-			l.endBatch()
+			if l.endBatch(); l.quiet {
+				// Wait on a new goroutine. The stack of one that has done
+				// any work would be half the memory of an idle Conn.
+				l.quiet = false
+				go l.read()
+				return
+			}
 			err = l.decoder.Fill(l.socket)
 		case step == msgr2.Announced:
 			err = l.reserve()
@@ -246,9 +252,11 @@ func (l *link) control() error {
 		c.ackLocked(n)
 	case tag == msgr2.TagKeepalive:
 		l.keepalives++
+		l.quiet = true
 		l.owesEcho, l.echo = true, n
 	case tag == msgr2.TagKeepaliveAck:
 		l.echoes++
+		l.quiet = true
 	case tag == msgr2.TagGoodbye && l.extended:
 		l.peerDone = true
 		c.ackLocked(n)

@@ -260,13 +260,13 @@ func TestChangedListOfModesIsRefused(t *testing.T) {
 		tap := v.tap(func(piece []byte) []byte {
 			var changed bytes.Buffer
 			format := msgr2.Format{Revision1: true}
-			tag, payload, _ := msgr2.NewFramer(bytes.NewBuffer(piece), format).ReadFrame(len(piece))
+			tag, payload, _ := msgr2.NewFramer(bytes.NewBuffer(piece), format, nil).ReadFrame(len(piece))
 			if tag != msgr2.TagAuthRequest {
 				return piece
 			}
 			const firstMode = 8
 			payload[firstMode] = byte(handshake.ModeCRC)
-			if err := msgr2.NewFramer(&changed, format).WriteFrame(tag, payload); err != nil {
+			if err := msgr2.NewFramer(&changed, format, nil).WriteFrame(tag, payload); err != nil {
 				t.Error(err)
 			}
 			return changed.Bytes()
@@ -392,7 +392,7 @@ func TestSessionBegunWithCephxNeverResumesWithout(t *testing.T) {
 func clientIdentIn(t *testing.T, recording []byte) msgr2.Ident {
 	t.Helper()
 	const bannerSize = 26
-	framer := msgr2.NewFramer(bytes.NewBuffer(recording[bannerSize:]), msgr2.Format{Revision1: true})
+	framer := msgr2.NewFramer(bytes.NewBuffer(recording[bannerSize:]), msgr2.Format{Revision1: true}, nil)
 	for {
 		tag, payload, err := framer.ReadFrame(len(recording))
 		if err != nil {

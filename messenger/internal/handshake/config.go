@@ -12,6 +12,7 @@ import (
 	"github.com/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/msgr/internal/auth"
 	"github.com/asyncmsgr/msgr/internal/denc"
+	"github.com/asyncmsgr/msgr/stack"
 )
 
 // A Method is a way to authenticate.
@@ -82,6 +83,8 @@ type Handshaker struct {
 	ownID  uint64
 
 	decoy auth.Key // stands in for the key of an unknown entity
+
+	memory stack.Pool // for frames
 }
 
 // New checks c, and copies the keys that its Keyring has now.

@@ -90,7 +90,7 @@ func (h *Handshaker) greet(socket io.ReadWriter, peer denc.Addr, frameLimit int)
 		return nil, err
 	}
 	x.Revision1, x.Extended = features&featureRevision1 != 0, features&featureExtended != 0
-	x.Framer = msgr2.NewFramer(x.wire, msgr2.Format{Revision1: x.Revision1})
+	x.Framer = msgr2.NewFramer(x.wire, msgr2.Format{Revision1: x.Revision1}, &h.memory)
 	if err := x.Framer.WriteFrame(msgr2.TagHello, denc.AppendAddr([]byte{h.ownType}, peer)); err != nil {
 		return nil, err
 	}

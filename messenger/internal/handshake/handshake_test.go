@@ -283,7 +283,7 @@ func TestAnyChangeIsNoticed(t *testing.T) {
 }
 
 func newFramer(rw io.ReadWriter) *msgr2.Framer {
-	return msgr2.NewFramer(rw, msgr2.Format{Revision1: true})
+	return msgr2.NewFramer(rw, msgr2.Format{Revision1: true}, nil)
 }
 
 func frame(tag msgr2.Tag, payload []byte) []byte {

@@ -63,8 +63,7 @@ func (b *Body) Release() {
 // the order they were made. It fails only when its nonces are used up.
 type Encoder struct {
 	format Format
-	cipher *gcm     // nil in checksum mode
-	last   preamble // of a message
+	cipher *gcm // nil in checksum mode
 }
 
 // Secure reports whether frames are encrypted.
@@ -79,10 +78,10 @@ func (e *Encoder) Control(out *Output, tag Tag, payload []byte) error {
 
 // Message appends a message. Until out.Own, out may borrow what body borrows.
 func (e *Encoder) Message(out *Output, h *Header, body *Body) error {
-	e.last.announceMessage(body.Front.Len(), body.Middle.Len(), body.Data.Len())
+	out.last.announceMessage(body.Front.Len(), body.Middle.Len(), body.Data.Len())
 	var header [headerSize]byte
 	h.put(header[:])
-	return e.frame(out, &e.last, header[:], body)
+	return e.frame(out, &out.last, header[:], body)
 }
 
 func (e *Encoder) frame(out *Output, p *preamble, first []byte, body *Body) error {

@@ -24,7 +24,7 @@ func (l layout) String() string { return fmt.Sprintf("revision1=%v,secure=%v", l
 
 func (l layout) framer(t testing.TB, rw io.ReadWriter, isServer bool) *Framer {
 	t.Helper()
-	f := NewFramer(rw, l.Format)
+	f := NewFramer(rw, l.Format, nil)
 	if l.secure {
 		secret := make([]byte, 64)
 		for i := range secret {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/asyncmsgr/msgr/stack"
 )
 
 // A Framer exchanges the frames of a handshake, one at a time. It uses only
@@ -17,10 +19,14 @@ type Framer struct {
 	rw io.ReadWriter
 }
 
-// NewFramer returns a Framer in checksum mode.
-func NewFramer(rw io.ReadWriter, format Format) *Framer {
-	return &Framer{Encoder: Encoder{format: format}, Decoder: Decoder{format: format}, rw: rw}
+// NewFramer returns a Framer in checksum mode. pool may be nil.
+func NewFramer(rw io.ReadWriter, format Format, pool *stack.Pool) *Framer {
+	return &Framer{Encoder: Encoder{format: format}, Decoder: Decoder{format: format, in: input{pool: pool}}, rw: rw}
 }
+
+// EndHandshake lets go of what an idle session would otherwise keep in memory.
+// WriteFrame and ReadFrame must not follow.
+func (f *Framer) EndHandshake() { f.rw, f.Decoder.Frame.Payload = nil, nil }
 
 // Secure encrypts all later frames, both ways.
 func (f *Framer) Secure(secret []byte, isServer bool) error {
@@ -37,7 +43,8 @@ func (f *Framer) Secure(secret []byte, isServer bool) error {
 
 // WriteFrame writes a frame of one segment, in one Write.
 func (f *Framer) WriteFrame(tag Tag, payload []byte) error {
-	var out Output
+	out := Output{Pool: f.Decoder.in.pool}
+	defer out.Reset()
 	if err := f.Encoder.Control(&out, tag, payload); err != nil {
 		return err
 	}
@@ -49,7 +56,7 @@ func (f *Framer) WriteFrame(tag Tag, payload []byte) error {
 // caller may keep. It returns io.EOF only if the stream ends between frames.
 func (f *Framer) ReadFrame(limit int) (Tag, []byte, error) {
 	d := &f.Decoder
-	d.Configure(nil, limit, -1)
+	d.Configure(d.in.pool, limit, -1)
 	for {
 		step, err := d.Next()
 		switch {

@@ -28,6 +28,8 @@ type Output struct {
 
 	arena       stack.Buffer
 	start, used int // arena[start:used] is not in pieces yet
+
+	last preamble // of a message; here, where an idle socket does not pay for it
 }
 
 // Len returns the bytes not yet written.
@@ -83,7 +85,7 @@ func (o *Output) Reset() {
 	o.held.Release()
 	clear(o.held)
 	clear(o.pieces)
-	*o = Output{Pool: o.Pool, pieces: o.pieces[:0], held: o.held[:0]}
+	*o = Output{Pool: o.Pool, pieces: o.pieces[:0], held: o.held[:0], last: o.last}
 }
 
 // grow appends n contiguous bytes, for the caller to fill.
