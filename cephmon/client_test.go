@@ -115,6 +115,20 @@ func TestDialPassesOverDeadAndSilentMonitors(t *testing.T) {
 	})
 }
 
+func TestDialTriesAgainWhenASocketBreaks(t *testing.T) {
+	inBed(t, func(b bed) {
+		if err := b.serve("mon.a", monA, mapOf(1, 1, monA)).SetFaults(messenger.Faults{SocketFailures: 1}); err != nil {
+			b.Fatal(err)
+		}
+		options := b.options("10.0.0.100")
+		dials := 0
+		options.Policy = func(messenger.Peer) messenger.Policy { dials++; return messenger.Policy{} }
+		if _, err := Dial(b.Context(), []string{monA}, options); err == nil || dials != firstRounds*triesWhenBroken {
+			b.Errorf("got %v after %d dials, want an error after %d", err, dials, firstRounds*triesWhenBroken)
+		}
+	})
+}
+
 func TestDialSaysWhatIsWrongWithEach(t *testing.T) {
 	inBed(t, func(b bed) {
 		b.serve("mon.b", monB)

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"math/rand/v2"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/asyncmsgr/msgr/messenger"
@@ -14,6 +16,9 @@ import (
 
 const (
 	firstRounds = 3
+
+	// A monitor whose socket breaks is there, so it gets this many tries in a round.
+	triesWhenBroken = 8
 
 	// A monitor outside the quorum accepts and then says nothing, so each gets
 	// only so long. The time and the pause between rounds double.
@@ -71,6 +76,9 @@ func (c *Client) hunt(ctx context.Context, lost string, rounds int) (*messenger.
 		var failures []error
 		for _, addr := range c.candidates(lost) {
 			conn, err := c.subscribe(ctx, addr, patience)
+			for try := 1; try < triesWhenBroken && broke(err); try++ {
+				conn, err = c.subscribe(ctx, addr, patience)
+			}
 			if err == nil {
 				return conn, nil
 			}
@@ -90,6 +98,11 @@ func (c *Client) hunt(ctx context.Context, lost string, rounds int) (*messenger.
 		}
 		patience, pause = min(2*patience, longestPatience), min(2*pause, longestPause)
 	}
+}
+
+func broke(err error) bool {
+	causes := []error{io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE, messenger.ErrPeerClosed}
+	return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
 }
 
 // candidates lists the monitors that we were given and those of the map.
