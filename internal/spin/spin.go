@@ -33,7 +33,7 @@ const (
 type Spinner struct {
 	limit  time.Duration
 	epoch  time.Time
-	census func() (running, processors uint64) // for whoever is spinning
+	census func() (busy, processors uint64) // for whoever is spinning
 
 	source   atomic.Uint64 // of the latest wait
 	streak   atomic.Int32  // waits in a row for that source, up to soleWaits
@@ -112,9 +112,9 @@ func (s *Spinner) inTurn(now time.Duration) bool {
 	if now < s.turnEnds {
 		return true
 	}
-	running, processors := s.census()
+	busy, processors := s.census()
 	if s.turnEnds != 0 {
-		if s.crowded++; running < processors {
+		if s.crowded++; busy < processors {
 			s.crowded = 0
 		} else if s.crowded >= crowdedTurns {
 			return false

@@ -137,3 +137,23 @@ func TestOneSpinnerAtATime(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyBriefCallsHoldAProcessor(t *testing.T) {
+	for name, tt := range map[string]struct {
+		inCalls []uint64 // over and over
+		want    uint64   // at the last of them
+	}{
+		"two are blocked for good":       {[]uint64{2}, 0},
+		"a third makes call after call":  {[]uint64{2, 3, 3, 3}, 1},
+		"the same with nothing to block": {[]uint64{0, 1, 1, 1}, 1},
+	} {
+		var c census
+		var got uint64
+		for i := range 2 * censusWindow {
+			got = c.briefCalls(tt.inCalls[i%len(tt.inCalls)])
+		}
+		if got != tt.want {
+			t.Errorf("%s: got %d, want %d", name, got, tt.want)
+		}
+	}
+}

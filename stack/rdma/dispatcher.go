@@ -13,8 +13,8 @@ const (
 	pollBatch = 32
 
 	// Where nobody is known to wait for traffic, the standby goroutine takes the
-	// role once it has lain vacant for a tick. While readers keep taking it the
-	// tick lengthens, since each one wakes a thread that may displace them.
+	// role once it has lain vacant for a tick. While readers keep taking it and
+	// none sleeps, the tick lengthens: each one wakes a thread that may displace them.
 	shortStandbyTick = time.Millisecond
 	longStandbyTick  = 16 * time.Millisecond
 
@@ -264,7 +264,7 @@ func (d *dispatcher) standBy() {
 		}
 		d.standbyAsleep.Store(false)
 		stuck := ticked && d.role.Load() == seen
-		if stuck {
+		if stuck || d.sleepers.Load() > 0 {
 			tick = shortStandbyTick
 		} else if ticked {
 			tick = min(2*tick, longStandbyTick)

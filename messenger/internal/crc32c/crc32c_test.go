@@ -8,7 +8,7 @@ import (
 
 func noise(n int) []byte {
 	p := make([]byte, n)
-	rand.NewChaCha8([32]byte{}).Read(p)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(p) // it cannot fail
 	return p
 }
 
