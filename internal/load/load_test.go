@@ -21,6 +21,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const testSendBytes, testMaxMessage = 16 << 20, 1 << 20
 
+// Pools grow to the longest backlog, which for a stream is up to the scheduler unless a budget ends it.
+const testBacklog = 256 << 10
+
 func counted(mode Mode, size, depth int, count int64) Workload {
 	return Workload{
 		Shape: Shape{Mode: mode, Size: size, ReplySize: DefaultReplySize(size), Depth: depth, Conns: 1, Alloc: Registered},
@@ -43,7 +46,7 @@ func serve(t *testing.T, meddle meddler) (addr string, requests *atomic.Int64) {
 		}
 		s.Handle(ctx, c, m)
 	}
-	m, err := messenger.New(messenger.Options{Handler: handle, OnEvent: s.OnEvent, Policy: s.Policy})
+	m, err := messenger.New(messenger.Options{Handler: handle, OnEvent: s.OnEvent, Policy: s.Policy, TotalRecvBytes: testBacklog})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -63,7 +66,7 @@ func apply(ctx context.Context, w Workload, addr string) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	m, err := messenger.New(messenger.Options{Handler: c.Handle, OnEvent: c.OnEvent, Policy: c.Policy})
+	m, err := messenger.New(messenger.Options{Handler: c.Handle, OnEvent: c.OnEvent, Policy: c.Policy, TotalRecvBytes: testBacklog})
 	if err != nil {
 		return Result{}, err
 	}
