@@ -115,7 +115,7 @@ func hog() (stop func()) {
 	var stopped atomic.Bool
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		for !stopped.Load() { //nolint:staticcheck // spinning is the point
+		for !stopped.Load() { // spinning is the point
 		}
 	})
 	return func() {

@@ -36,7 +36,7 @@ func TestLabSendTimesOutInTheActiveQueue(t *testing.T) {
 
 func TestLabSlowReaderIsBackPressure(t *testing.T) {
 	const timeout = 3 * time.Second
-	l := fabric(onSoftRoCE).link(t, Options{Timeout: timeout, BufferSize: 1 << 10})
+	l := fabric(onSoftRoCE).link(t, Options{Timeout: timeout, BufferSize: 1 << 10, PeerCredits: 8})
 	p := pattern(32 << 10)
 	written := goWrite(l.near, p)
 	time.Sleep(timeout * 3 / 2)

@@ -131,7 +131,7 @@ func TestSendStuckInEachQueue(t *testing.T) {
 
 // slowReaderIsBackPressure stalls one write for credits, and one with its offer unpulled.
 func slowReaderIsBackPressure(t *testing.T, on fabric, timeout time.Duration) {
-	a, b := on(t, Options{Timeout: timeout, BufferSize: 1 << 10}, Options{})
+	a, b := on(t, Options{Timeout: timeout, BufferSize: 1 << 10, PeerCredits: 8}, Options{})
 	listener := b.listen()
 	inChunks, inChunksFar := a.dial(listener)
 	offered, offeredFar := a.dial(listener)
@@ -139,6 +139,9 @@ func slowReaderIsBackPressure(t *testing.T, on fabric, timeout time.Duration) {
 	written := goWrite(inChunks, small)
 	mustWrite(t, offered, large)
 	time.Sleep(2 * timeout)
+	if len(written) > 0 {
+		t.Fatalf("the write ended with %v, and did not wait for credits", <-written)
+	}
 	mustRead(t, inChunksFar, small)
 	mustRead(t, offeredFar, large)
 	if err := <-written; err != nil {
