@@ -53,7 +53,13 @@ func save(path string, panels []*plot.Plot, columns int) error {
 	if _, err := canvas.WriteTo(&file); err != nil {
 		return err
 	}
-	return os.WriteFile(path, file.Bytes(), 0o666)
+	return os.WriteFile(path, withCommonFonts(file.Bytes()), 0o666)
+}
+
+// withCommonFonts names fonts of the same widths, for an SVG's viewer that lacks the one that the text was laid out in.
+func withCommonFonts(file []byte) []byte {
+	const style = `style="font-family:Liberation Sans`
+	return bytes.ReplaceAll(file, []byte(style), []byte(style+",Arial,Helvetica,sans-serif"))
 }
 
 func newPanel(title string) *plot.Plot {

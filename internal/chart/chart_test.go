@@ -65,3 +65,10 @@ func TestBarsShowTheirFigures(t *testing.T) {
 	rankings := []Ranking{{"empty", nil}, {"rate", []Bar{{"ours", 1234, true}, {"theirs", 0.5, false}}}}
 	wantTexts(t, drawn(t, "a.svg", func(path string) error { return Bars(path, rankings) }), "rate", "ours", "1234", "theirs", "0.500")
 }
+
+func TestEveryTextHasAFontThatViewersHave(t *testing.T) {
+	svg := drawn(t, "a.svg", func(path string) error { return Bars(path, []Ranking{{"rate", []Bar{{"ours", 1, true}}}}) })
+	if got, want := bytes.Count(svg, []byte("sans-serif")), bytes.Count(svg, []byte("<text")); got != want || want == 0 {
+		t.Errorf("%d of %d texts name a generic font", got, want)
+	}
+}
