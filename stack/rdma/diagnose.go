@@ -66,7 +66,7 @@ func (d *diagnosis) sendsOfLocked(s *socket) {
 	peerIs, advice := "answers probes, so it is alive and not reading", "Run msgrctl why at the peer to see what its reader is doing."
 	if silence := d.now.since(s.lastHeard); silence >= stallAge {
 		peerIs = fmt.Sprintf("has been silent for %.1fs", silence.Seconds())
-		advice = fmt.Sprintf("See whether the peer's process is stopped. After %v of silence the connection fails.", o.Timeout)
+		advice = fmt.Sprintf("See whether the peer's process is stopped. The connection fails after at most %v of silence.", o.Timeout)
 	}
 	switch {
 	case s.blockedIn == QueuePeerCredits && d.stalled(s.blockedAt):
