@@ -74,7 +74,8 @@ func (n *node) Write(p []byte) (int, error) {
 	return n.log.Write(p)
 }
 
-// logged counts the lines that have every one of words.
+// logged counts the lines that have every one of words. A fault is logged on a
+// goroutine of its own, so let that run first.
 func (n *node) logged(words ...string) int {
 	n.mu.Lock()
 	defer n.mu.Unlock()

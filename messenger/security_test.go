@@ -287,6 +287,7 @@ func TestFlippedBitNeverReachesTheHandler(t *testing.T) {
 		synctest.Wait()
 		v.network.CorruptAfter(hostB, hostA, 500)
 		wantEchoed(t, c, strings.Repeat("sent again, whole ", 100))
+		synctest.Wait()
 		v.wantCounts(map[string]int64{"msgr_checksum_errors": 1, "msgr_reconnects": 1, "msgr_recv_messages": 2})
 		if got := v.logged("WARN", "damaged", "peer="+hostB); got != 1 {
 			t.Errorf("%d lines about the damage, want 1, in:\n%s", got, &v.log)
@@ -344,6 +345,7 @@ func TestSessionThatWeDialledIsKeptForThePeerThatAnswered(t *testing.T) {
 			if _, err := start(t, network, hostC, options).Dial(t.Context(), one.addr); err == nil {
 				t.Fatalf("%s took the place of osd.2", thief)
 			}
+			synctest.Wait()
 			if one.count("msgr_auth_failures") == 0 || one.logged("another entity", "osd.2") == 0 {
 				t.Errorf("%s was not counted and logged:\n%s", thief, &one.log)
 			}
