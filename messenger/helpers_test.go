@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/asyncmsgr/msgr/internal/testenv"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack"
@@ -102,10 +103,18 @@ func (n *node) eventNames() string {
 	return strings.Join(names, " ")
 }
 
-func (n *node) accepted(i int) *messenger.Conn {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.conns[i]
+// accepted waits for its Conn, since the event may come after the peer's Dial has returned.
+func (n *node) accepted(i int) (c *messenger.Conn) {
+	n.t.Helper()
+	testenv.Eventually(n.t, "a Conn to be accepted", func() bool {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if i < len(n.conns) {
+			c = n.conns[i]
+		}
+		return c != nil
+	})
+	return c
 }
 
 func (n *node) dial(to *node) *messenger.Conn {
