@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/asyncmsgr/msgr/internal/cephtest"
+	"github.com/asyncmsgr/msgr/internal/testenv"
 	"github.com/asyncmsgr/msgr/messenger"
 )
 
@@ -33,7 +34,9 @@ func TestCephWithAWrongKeyIsRefused(t *testing.T) {
 	t.Parallel()
 	addr, counts := serveAsMonitor(t, "127.0.0.1", withKeyring(t, cephsKeyring(t)))
 	out, err := cephtest.Run("ceph", "-c", "/dev/null", "-m", "v2:"+addr, "-k", cephsKeyring(t), "fsid") // ping would try for ever
-	if err == nil || !strings.Contains(err.Error(), "errno 13") || counts.of(t, "msgr_auth_failures") == 0 || counts.of(t, "msgr_created_connections") != 0 {
-		t.Errorf("got %q, %v; want a counted refusal", out, err)
+	if err == nil || !strings.Contains(err.Error(), "errno 13") || counts.of(t, "msgr_created_connections") != 0 {
+		t.Errorf("got %q, %v; want a refusal", out, err)
 	}
+	// The peer is told first.
+	testenv.Eventually(t, "the refusal to be counted", func() bool { return counts.of(t, "msgr_auth_failures") > 0 })
 }
