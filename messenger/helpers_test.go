@@ -75,8 +75,8 @@ func (n *node) Write(p []byte) (int, error) {
 	return n.log.Write(p)
 }
 
-// logged counts the lines that have every one of words. A fault is logged on a
-// goroutine of its own, so let that run first.
+// logged counts the lines that have every one of words. It does not wait: a fault
+// is logged on a goroutine of its own, so call synctest.Wait or poll.
 func (n *node) logged(words ...string) int {
 	n.mu.Lock()
 	defer n.mu.Unlock()

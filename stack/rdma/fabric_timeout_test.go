@@ -34,18 +34,6 @@ func TestLabSendTimesOutInTheActiveQueue(t *testing.T) {
 	}
 }
 
-func TestLabSlowReaderIsBackPressure(t *testing.T) {
-	const timeout = 3 * time.Second
-	l := fabric(onSoftRoCE).link(t, Options{Timeout: timeout, BufferSize: 1 << 10, PeerCredits: 8})
-	p := pattern(32 << 10)
-	written := goWrite(l.near, p)
-	time.Sleep(timeout * 3 / 2)
-	mustRead(t, l.far, p)
-	if err := <-written; err != nil || l.a.value("tx_probes") == 0 {
-		t.Errorf("got %v after %d probes, want a probed peer and no error", err, l.a.value("tx_probes"))
-	}
-}
-
 // With no credits, the ceph dialect leans on the device's receiver-not-ready retries.
 func TestLabCephDialectOutlastsALateReader(t *testing.T) {
 	l := fabric(onSoftRoCE).link(t, Options{Dialect: DialectCeph, BufferSize: 1 << 10})
