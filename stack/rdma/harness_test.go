@@ -65,26 +65,35 @@ func newNode(t testing.TB, o Options, find func(Options) ([]provider, error)) *n
 		n.atStart[name], _ = n.read(name)
 	}
 	t.Cleanup(func() {
-		n.Close()
-		c := n.counters
-		for name, gauge := range map[string]*perfcounters.Gauge{
-			"inqueue": &c.inqueue, "in flight": &c.inFlight, "blocked writers": &c.blockedWriters,
-			"receive chunks in use": &c.receivePools.inUse, "receive chunks": &c.receivePools.total,
-			"send chunks in use": &c.sendPools.inUse, "send chunks": &c.sendPools.total,
-			"queue pairs": &c.activeQueuePairs, "exported": &c.exportedBytes, "handshakes": &c.pendingHandshakes,
-		} {
-			if level := gauge.Load(); level != 0 {
-				t.Errorf("after Close: %s = %d, want 0", name, level)
+		defer func() {
+			if t.Failed() {
+				t.Logf("log:\n%s", n.logged)
 			}
-		}
-		if free := n.credits.free.Load(); free != int64(n.options.Credits) {
-			t.Errorf("after Close: %d credits are free, want %d", free, n.options.Credits)
-		}
-		if t.Failed() {
-			t.Logf("log:\n%s", n.logged)
-		}
+		}()
+		n.Close()
+		n.wantNothingHeld()
 	})
 	return n
+}
+
+func (n *node) wantNothingHeld() {
+	c := n.counters
+	for name, gauge := range map[string]*perfcounters.Gauge{
+		"in flight": &c.inFlight, "queue pairs": &c.activeQueuePairs, "handshakes": &c.pendingHandshakes,
+	} {
+		if level := gauge.Load(); level != 0 {
+			n.t.Errorf("after Close: %s = %d, want 0", name, level)
+		}
+	}
+	// A read or write that Close cut short gives these back as it returns.
+	for name, gauge := range map[string]*perfcounters.Gauge{
+		"inqueue": &c.inqueue, "blocked writers": &c.blockedWriters, "exported bytes": &c.exportedBytes,
+		"receive chunks in use": &c.receivePools.inUse, "receive chunks": &c.receivePools.total,
+		"send chunks in use": &c.sendPools.inUse, "send chunks": &c.sendPools.total,
+	} {
+		testenv.Eventually(n.t, name+" to be 0 after Close", func() bool { return gauge.Load() == 0 })
+	}
+	testenv.Eventually(n.t, "every credit to be free after Close", func() bool { return n.credits.free.Load() == int64(n.options.Credits) })
 }
 
 func only(providers ...verbs.Provider) func(Options) ([]provider, error) {
