@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"go.uber.org/goleak"
 
@@ -28,6 +29,7 @@ type node struct {
 	t        testing.TB
 	counters *perfcounters.Registry
 	addr     string
+	inBubble bool
 
 	mu     sync.Mutex
 	log    bytes.Buffer
@@ -38,7 +40,7 @@ type node struct {
 // start returns a node that listens on host, which is on network unless that is nil.
 func start(t testing.TB, network *stacktest.Network, host string, options messenger.Options) *node {
 	t.Helper()
-	n := &node{t: t, counters: new(perfcounters.Registry)}
+	n := &node{t: t, counters: new(perfcounters.Registry), inBubble: network != nil}
 	listen := host + ":0"
 	if network != nil {
 		options.Stack, listen = network.Host(host), host+":7000"
@@ -75,9 +77,18 @@ func (n *node) Write(p []byte) (int, error) {
 	return n.log.Write(p)
 }
 
-// logged counts the lines that have every one of words. It does not wait: a fault
-// is logged on a goroutine of its own, so call synctest.Wait or poll.
+// catchUp lets the logging, counting and events that are due happen: they may
+// come after the call that caused them has returned. On real sockets it cannot,
+// and the test must poll.
+func (n *node) catchUp() {
+	if n.inBubble {
+		synctest.Wait()
+	}
+}
+
+// logged counts the lines that have every one of words.
 func (n *node) logged(words ...string) int {
+	n.catchUp()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	count := 0
@@ -94,6 +105,7 @@ lines:
 }
 
 func (n *node) eventNames() string {
+	n.catchUp()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	var names []string
@@ -103,7 +115,8 @@ func (n *node) eventNames() string {
 	return strings.Join(names, " ")
 }
 
-// accepted waits for its Conn, since the event may come after the peer's Dial has returned.
+// accepted waits for its Conn, since the event may come after the peer's Dial has
+// returned. So the order is that of the dials only if the test settled between them.
 func (n *node) accepted(i int) (c *messenger.Conn) {
 	n.t.Helper()
 	testenv.Eventually(n.t, "a Conn to be accepted", func() bool {
@@ -128,6 +141,7 @@ func (n *node) dial(to *node) *messenger.Conn {
 
 func (n *node) count(name string) int64 {
 	n.t.Helper()
+	n.catchUp()
 	r, found := n.counters.Read("AsyncMessenger::Worker-0", name)
 	if !found {
 		n.t.Fatalf("no counter %s", name)

@@ -64,6 +64,7 @@ func TestPeerThatStopsReadingBoundsItsQueue(t *testing.T) {
 		const limit, size = 1 << 20, 10 << 10
 		server, client := pair(t, network, messenger.Policy{SendBytes: limit}, echo, nil)
 		client.dial(server)
+		stuck := server.accepted(0)
 		healthy := start(t, network, hostC, messenger.Options{}).dial(server)
 		settle()
 		network.Stall(hostA, hostB)
@@ -71,10 +72,10 @@ func TestPeerThatStopsReadingBoundsItsQueue(t *testing.T) {
 		defer cancel()
 		var err error
 		for err == nil {
-			err = server.accepted(0).Send(ctx, numbered(1, size))
+			err = stuck.Send(ctx, numbered(1, size))
 		}
 		wantError(t, "Send", err, messenger.ErrNotSent, context.DeadlineExceeded)
-		dump := server.accepted(0).Dump()
+		dump := stuck.Dump()
 		if dump.QueuedBytes < limit || dump.QueuedBytes > limit+2*size || dump.OldestSeconds < 4.9 {
 			t.Errorf("%d bytes queued for %v s, want about %d for 5", dump.QueuedBytes, dump.OldestSeconds, limit)
 		}

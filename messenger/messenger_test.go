@@ -384,7 +384,6 @@ func TestDialSaysWhatIsWrong(t *testing.T) {
 				t.Errorf("%s: got %v, want an error with %q", addr, err, want)
 			}
 		}
-		synctest.Wait()
 		if got := full.logged("MaxConns is 1"); got != 1 {
 			t.Errorf("the full listener logged %d lines, want 1", got)
 		}

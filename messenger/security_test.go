@@ -63,7 +63,6 @@ func (v vault) alice(modes ...messenger.Mode) messenger.Options {
 // wantRefused checks that one handshake was refused, counted and logged.
 func (v vault) wantRefused(conns int64, words ...string) {
 	v.t.Helper()
-	synctest.Wait()
 	v.wantCounts(map[string]int64{"msgr_auth_failures": 1, "msgr_failed_handshakes": 1, "msgr_created_connections": conns})
 	if got := v.logged(append(words, "handshake failed", "peer=10.0.0.")...); got != 1 {
 		v.t.Errorf("%d lines with %q, want 1, in:\n%s", got, words, &v.log)
@@ -287,7 +286,6 @@ func TestFlippedBitNeverReachesTheHandler(t *testing.T) {
 		synctest.Wait()
 		v.network.CorruptAfter(hostB, hostA, 500)
 		wantEchoed(t, c, strings.Repeat("sent again, whole ", 100))
-		synctest.Wait()
 		v.wantCounts(map[string]int64{"msgr_checksum_errors": 1, "msgr_reconnects": 1, "msgr_recv_messages": 2})
 		if got := v.logged("WARN", "damaged", "peer="+hostB); got != 1 {
 			t.Errorf("%d lines about the damage, want 1, in:\n%s", got, &v.log)
@@ -345,7 +343,6 @@ func TestSessionThatWeDialledIsKeptForThePeerThatAnswered(t *testing.T) {
 			if _, err := start(t, network, hostC, options).Dial(t.Context(), one.addr); err == nil {
 				t.Fatalf("%s took the place of osd.2", thief)
 			}
-			synctest.Wait()
 			if one.count("msgr_auth_failures") == 0 || one.logged("another entity", "osd.2") == 0 {
 				t.Errorf("%s was not counted and logged:\n%s", thief, &one.log)
 			}
@@ -386,7 +383,6 @@ func TestSessionBegunWithCephxNeverResumesWithout(t *testing.T) {
 		if tag, _, err := shaken.Framer.ReadFrame(1000); err == nil {
 			t.Errorf("a listener without the key got a frame with tag %d", tag)
 		}
-		synctest.Wait()
 		alice.wantCounts(map[string]int64{"msgr_auth_failures": 1})
 	})
 }

@@ -154,10 +154,11 @@ func TestRestartedPeerThatDialsResetsTheOldSession(t *testing.T) {
 	simulate(t, func(t *testing.T, network *stacktest.Network) {
 		a, b := pair(t, network, losslessPeer, nil, nil)
 		b.dial(a)
+		old := a.accepted(0)
 		crash(network, b, hostB, hostA)
 		start(t, network, hostB, messenger.Options{Policy: policy(losslessPeer)}).dial(a)
 		settle()
-		wantError(t, "the old Conn", a.accepted(0).Err(), messenger.ErrPeerReset)
+		wantError(t, "the old Conn", old.Err(), messenger.ErrPeerReset)
 		if got := a.dial(b); got != a.accepted(1) {
 			t.Error("Dial did not return the Conn that the restarted peer made")
 		}
