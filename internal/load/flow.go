@@ -17,7 +17,7 @@ type flow struct {
 
 	inline  *draft             // the Handler's, if it sends the next request itself
 	credits chan time.Duration // else, in a closed loop: when each reply came; capacity Depth
-	drained chan struct{}      // capacity 1; signalled when every request has its reply
+	drained chan struct{}      // capacity 1; signalled when every request has its reply, or a stream its tally
 
 	order   sync.Mutex // with Verify, held from numbering a request until it is queued
 	nextSeq []uint32   // by lane
@@ -66,6 +66,10 @@ func (f *flow) send(ctx context.Context, d *draft, at time.Duration) bool {
 
 // handle takes a reply. Its one reading of the clock also starts the next request.
 func (f *flow) handle(ctx context.Context, m *messenger.Message) {
+	if m.Type == typeStatus {
+		f.streamEnded(m)
+		return
+	}
 	now := f.client.now()
 	f.mu.Lock()
 	switch {
@@ -92,10 +96,14 @@ func (f *flow) handle(ctx context.Context, m *messenger.Message) {
 	default:
 	}
 	if drained {
-		select {
-		case f.drained <- struct{}{}:
-		default:
-		}
+		f.signalDrained()
+	}
+}
+
+func (f *flow) signalDrained() {
+	select {
+	case f.drained <- struct{}{}:
+	default:
 	}
 }
 
@@ -175,9 +183,7 @@ func (f *flow) call(d *draft, lane int, at time.Duration) (now time.Duration, ok
 // drain waits until all that was sent has arrived.
 func (f *flow) drain(ctx context.Context) {
 	if f.client.workload.Mode == Stream {
-		if _, err := f.askServer(ctx); err != nil {
-			f.client.fail(err)
-		}
+		f.endStream(ctx)
 		return
 	}
 	for ctx.Err() == nil {
@@ -189,6 +195,30 @@ func (f *flow) drain(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// endStream asks for the tally through the Handler. The reply to a Call would
+// overtake the receipts in the inbox, and their latencies would miss their phase.
+func (f *flow) endStream(ctx context.Context) {
+	if err := f.conn.Send(ctx, &messenger.Message{Type: typeTally, TID: uint64(f.client.now())}); err != nil {
+		f.client.fail(err)
+	}
+	select {
+	case <-f.drained:
+	case <-ctx.Done():
+	}
+}
+
+func (f *flow) streamEnded(m *messenger.Message) {
+	s, err := parseStatus(m)
+	if err != nil {
+		f.client.fail(err)
+		return
+	}
+	f.mu.Lock()
+	f.server = s.Tally
+	f.mu.Unlock()
+	f.signalDrained()
 }
 
 // askServer fetches the server's tally, and returns its CPU time.

@@ -110,6 +110,27 @@ func TestCountIsExactInEveryShape(t *testing.T) {
 	}
 }
 
+func TestStreamWaitsForItsReceipts(t *testing.T) {
+	const slowHandler = 50 * time.Millisecond
+	c, err := NewClient(counted(Stream, 100, 1, 10), testSendBytes)
+	if err != nil {
+		t.Fatal(err)
+	}
+	m, err := messenger.New(messenger.Options{Handler: func(ctx context.Context, conn *messenger.Conn, m *messenger.Message) {
+		time.Sleep(slowHandler)
+		c.Handle(ctx, conn, m)
+	}, OnEvent: c.OnEvent, Policy: c.Policy})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer m.Close()
+	addr, _ := serve(t, nil)
+	r, err := c.Run(t.Context(), m, addr)
+	if want := 0.99 * float64(slowHandler.Microseconds()); err != nil || r.Err() != nil || r.Ops != 10 || r.P50 < want {
+		t.Errorf("got %+v and %v, want 10 ops and a p50 of at least %v us", r, err, want)
+	}
+}
+
 func TestWarmupIsNotCounted(t *testing.T) {
 	w := counted(Async, 64, 4, 0)
 	w.Warmup, w.Duration = 300*time.Millisecond, 300*time.Millisecond

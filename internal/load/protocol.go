@@ -12,7 +12,7 @@ import (
 // Message types, above those of Ceph.
 const (
 	typeBegin   = 0x7b00 + iota // a Call with a plan
-	typeTally                   // a Call with nothing
+	typeTally                   // a Call, or at a stream's end a Send, with nothing
 	typeStatus                  // the answer to both
 	typeRequest                 // outside Call mode, its TID is the time it was sent
 	typeReply
@@ -52,6 +52,10 @@ func ask(ctx context.Context, c *messenger.Conn, request *messenger.Message) (st
 		return status{}, err
 	}
 	defer reply.Release()
+	return parseStatus(reply)
+}
+
+func parseStatus(reply *messenger.Message) (status, error) {
 	var s status
 	if reply.Type != typeStatus || len(reply.Front) > maxControlSize || json.Unmarshal(reply.Front, &s) != nil {
 		return status{}, errors.New("the peer is not a msgr-bench server")
