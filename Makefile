@@ -5,10 +5,11 @@ LAB := $(CURDIR)/scripts/rdma-lab
 LINT := bin/golangci-lint
 LINT_VERSION := v2.15.0
 FUZZTIME := 10s
+STRESS := -short -count=5 ./messenger ./stack/... ./internal/load
 
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build test race one-core lab vet lint cross fuzz simulate ceph-latest generate bench release install-check
+.PHONY: build test race one-core lab vet lint cross fuzz stress simulate ceph-latest generate bench release install-check
 
 build: ## the two programs, in bin/
 	go build -o bin/ ./cmd/...
@@ -44,6 +45,9 @@ fuzz: ## every fuzz target for FUZZTIME
 	git grep -o '^func Fuzz[[:alnum:]]*' -- '*_test.go' | while IFS=': ' read -r file _ target; do \
 		(cd $$(dirname $$file) && go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME)) || exit; \
 	done
+
+stress: ## go test STRESS, with goroutines that stall at random
+	overlay=$$(scripts/stall-overlay bin/stall) && go test -overlay "$$overlay" -timeout 30m $(STRESS)
 
 simulate: ## the session simulation at length
 	go test ./messenger -run Simulation -seeds 100000 -timeout 2h
