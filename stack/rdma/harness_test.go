@@ -79,20 +79,18 @@ func newNode(t testing.TB, o Options, find func(Options) ([]provider, error)) *n
 func (n *node) wantNothingHeld() {
 	c := n.counters
 	for name, gauge := range map[string]*perfcounters.Gauge{
-		"in flight": &c.inFlight, "queue pairs": &c.activeQueuePairs, "handshakes": &c.pendingHandshakes,
+		"inqueue": &c.inqueue, "in flight": &c.inFlight,
+		"receive chunks in use": &c.receivePools.inUse, "receive chunks": &c.receivePools.total,
+		"send chunks in use": &c.sendPools.inUse, "send chunks": &c.sendPools.total,
+		"queue pairs": &c.activeQueuePairs, "handshakes": &c.pendingHandshakes,
 	} {
 		if level := gauge.Load(); level != 0 {
 			n.t.Errorf("after Close: %s = %d, want 0", name, level)
 		}
 	}
-	// A read or write that Close cut short gives these back as it returns.
-	for name, gauge := range map[string]*perfcounters.Gauge{
-		"inqueue": &c.inqueue, "blocked writers": &c.blockedWriters, "exported bytes": &c.exportedBytes,
-		"receive chunks in use": &c.receivePools.inUse, "receive chunks": &c.receivePools.total,
-		"send chunks in use": &c.sendPools.inUse, "send chunks": &c.sendPools.total,
-	} {
-		testenv.Eventually(n.t, name+" to be 0 after Close", func() bool { return gauge.Load() == 0 })
-	}
+	// A write that Close cut short gives these back as it returns.
+	testenv.Eventually(n.t, "no writer to be blocked after Close", func() bool { return c.blockedWriters.Load() == 0 })
+	testenv.Eventually(n.t, "nothing to be exported after Close", func() bool { return c.exportedBytes.Load() == 0 })
 	testenv.Eventually(n.t, "every credit to be free after Close", func() bool { return n.credits.free.Load() == int64(n.options.Credits) })
 }
 
