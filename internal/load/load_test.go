@@ -62,11 +62,20 @@ func serve(t *testing.T, meddle meddler) (addr string, requests *atomic.Int64) {
 }
 
 func apply(ctx context.Context, w Workload, addr string) (Result, error) {
+	return applySlowly(ctx, w, addr, 0)
+}
+
+// applySlowly delays each message on its way to the client's Handler.
+func applySlowly(ctx context.Context, w Workload, addr string, delay time.Duration) (Result, error) {
 	c, err := NewClient(w, testSendBytes)
 	if err != nil {
 		return Result{}, err
 	}
-	m, err := messenger.New(messenger.Options{Handler: c.Handle, OnEvent: c.OnEvent, Policy: c.Policy, TotalRecvBytes: testBacklog})
+	handle := func(ctx context.Context, conn *messenger.Conn, m *messenger.Message) {
+		time.Sleep(delay)
+		c.Handle(ctx, conn, m)
+	}
+	m, err := messenger.New(messenger.Options{Handler: handle, OnEvent: c.OnEvent, Policy: c.Policy, TotalRecvBytes: testBacklog})
 	if err != nil {
 		return Result{}, err
 	}
@@ -112,20 +121,8 @@ func TestCountIsExactInEveryShape(t *testing.T) {
 
 func TestStreamWaitsForItsReceipts(t *testing.T) {
 	const slowHandler = 50 * time.Millisecond
-	c, err := NewClient(counted(Stream, 100, 1, 10), testSendBytes)
-	if err != nil {
-		t.Fatal(err)
-	}
-	m, err := messenger.New(messenger.Options{Handler: func(ctx context.Context, conn *messenger.Conn, m *messenger.Message) {
-		time.Sleep(slowHandler)
-		c.Handle(ctx, conn, m)
-	}, OnEvent: c.OnEvent, Policy: c.Policy})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer m.Close()
 	addr, _ := serve(t, nil)
-	r, err := c.Run(t.Context(), m, addr)
+	r, err := applySlowly(t.Context(), counted(Stream, 100, 1, 10), addr, slowHandler)
 	if want := 0.99 * float64(slowHandler.Microseconds()); err != nil || r.Err() != nil || r.Ops != 10 || r.P50 < want {
 		t.Errorf("got %+v and %v, want 10 ops and a p50 of at least %v us", r, err, want)
 	}
