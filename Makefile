@@ -5,7 +5,7 @@ LAB := $(CURDIR)/scripts/rdma-lab
 LINT := bin/golangci-lint
 LINT_VERSION := v2.15.0
 FUZZTIME := 10s
-STRESS := -short -count=5 ./messenger ./stack/... ./internal/load
+STRESS := -short -count=5 ./messenger ./stack/... ./internal/bench/load
 
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
@@ -54,11 +54,11 @@ simulate: ## the session simulation at length
 
 ceph-latest: ## both roles against the newest Ceph that Debian has
 	MSGR_TEST_STRICT=1 scripts/ceph-latest bin/ceph-latest \
-		go test -count=1 ./internal/interop ./cmd/msgrctl ./cephx ./messenger/internal/handshake
+		go test -count=1 ./internal/test/interop ./cmd/msgrctl ./cephx ./messenger/internal/handshake
 
 generate: ## the reference pages, and the promised names in api/
 	go test ./config -run TestGeneratedDocs -update
-	go test ./internal/audit -run 'Kept$$' -record
+	go test ./internal/test/audit -run 'Kept$$' -record
 
 bench: ## msgr beside other transports, and against its goals
 	cd bench && go run .

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
 
 // leaveStale leaves at path what a crashed process would.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/asyncmsgr/msgr/internal/child"
-	"github.com/asyncmsgr/msgr/internal/load"
+	"github.com/asyncmsgr/msgr/internal/bench/child"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
 	"github.com/asyncmsgr/msgr/stack/rdma"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/asyncmsgr/msgr/bench/internal/peer"
-	"github.com/asyncmsgr/msgr/internal/child"
-	"github.com/asyncmsgr/msgr/internal/report"
+	"github.com/asyncmsgr/msgr/internal/bench/child"
+	"github.com/asyncmsgr/msgr/internal/bench/report"
 	"github.com/asyncmsgr/msgr/messenger"
 )
 

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/asyncmsgr/msgr/internal/load"
-	"github.com/asyncmsgr/msgr/internal/report"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
+	"github.com/asyncmsgr/msgr/internal/bench/report"
 )
 
 // flat is the most that a cost may rise and still count as level, given the noise.

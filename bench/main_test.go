@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/load"
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
 
 // runBench builds the program, which starts copies of itself.

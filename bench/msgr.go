@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/asyncmsgr/msgr/cephx"
-	"github.com/asyncmsgr/msgr/internal/load"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
 )
 
 // msgrContender is `msgr-bench run`: the public API, with default options.

@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/asyncmsgr/msgr/bench/internal/peer"
-	"github.com/asyncmsgr/msgr/internal/child"
-	"github.com/asyncmsgr/msgr/internal/load"
+	"github.com/asyncmsgr/msgr/internal/bench/child"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
 )
 
 // peerContender is a Go transport. Like msgr-bench it gets two fresh processes for each turn.

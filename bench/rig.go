@@ -20,8 +20,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/asyncmsgr/msgr/internal/chart"
-	"github.com/asyncmsgr/msgr/internal/load"
+	"github.com/asyncmsgr/msgr/internal/bench/chart"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
 )
 
 // turnPatience is how far a turn may overrun before it counts as stuck.

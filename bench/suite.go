@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/asyncmsgr/msgr/internal/load"
-	"github.com/asyncmsgr/msgr/internal/report"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
+	"github.com/asyncmsgr/msgr/internal/bench/report"
 )
 
 // A contender is one transport under test.

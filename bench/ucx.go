@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/asyncmsgr/msgr/internal/load"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
 )
 
 // ucxContender is ucx_perftest, which polls and never sleeps.

@@ -46,7 +46,7 @@ func mapMessage(m Map) *messenger.Message {
 	return &messenger.Message{Type: typeMonMap, Front: denc.AppendBlob(nil, denc.AppendEnvelope(nil, 7, 6, b))}
 }
 
-// A bed is a network of imitation monitors. The real ones are in internal/interop.
+// A bed is a network of imitation monitors. The real ones are in internal/test/interop.
 type bed struct {
 	*testing.T
 	network *stacktest.Network

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack/posix"
 	"github.com/asyncmsgr/msgr/stack/router"

@@ -16,7 +16,7 @@ import (
 
 	"github.com/asyncmsgr/msgr/admin"
 	"github.com/asyncmsgr/msgr/cephx"
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack"

@@ -3,7 +3,7 @@ package messenger
 import (
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/cacheline"
+	"github.com/asyncmsgr/msgr/internal/test/cacheline"
 )
 
 func TestCounterGroupsShareNoCacheLine(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/rcrowley/go-metrics"
 
-	"github.com/asyncmsgr/msgr/internal/cacheline"
+	"github.com/asyncmsgr/msgr/internal/test/cacheline"
 )
 
 type everyValue struct {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/asyncmsgr/msgr/internal/report"
+	"github.com/asyncmsgr/msgr/internal/bench/report"
 )
 
 func newCompareCommand() *cobra.Command {

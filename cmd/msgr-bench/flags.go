@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/asyncmsgr/msgr/internal/load"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
 )
 
 // A size is a flag such as 4K.

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/child"
-	"github.com/asyncmsgr/msgr/internal/load"
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/bench/child"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
 
 // wantRun makes a verified run of count messages through a device.

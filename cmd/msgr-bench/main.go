@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/asyncmsgr/msgr/internal/report"
+	"github.com/asyncmsgr/msgr/internal/bench/report"
 	"github.com/asyncmsgr/msgr/internal/version"
 )
 

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
 
 // The lab is too slow to compile in, so this test binary stands in for the
-// program there. The tests that run on the host are in internal/e2e.
+// program there. The tests that run on the host are in internal/test/e2e.
 const asProgram = "BE_MSGR_BENCH"
 
 func TestMain(m *testing.M) {

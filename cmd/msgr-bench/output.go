@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/asyncmsgr/msgr/internal/chart"
-	"github.com/asyncmsgr/msgr/internal/load"
-	"github.com/asyncmsgr/msgr/internal/report"
+	"github.com/asyncmsgr/msgr/internal/bench/chart"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
+	"github.com/asyncmsgr/msgr/internal/bench/report"
 )
 
 // outputFlags say what becomes of a series.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/msgr/config"
-	"github.com/asyncmsgr/msgr/internal/child"
-	"github.com/asyncmsgr/msgr/internal/load"
+	"github.com/asyncmsgr/msgr/internal/bench/child"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/cephtest"
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/cephtest"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
 
 // mon returns the standard output of msgrctl mon.

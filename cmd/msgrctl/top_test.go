@@ -16,7 +16,7 @@ import (
 	"charm.land/lipgloss/v2"
 
 	"github.com/asyncmsgr/msgr/config"
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/router"

@@ -15,7 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/posix"
 	"github.com/asyncmsgr/msgr/stack/stacktest"

@@ -5,7 +5,7 @@ import (
 	"runtime"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
 	"github.com/asyncmsgr/msgr/stack/stacktest"
 )

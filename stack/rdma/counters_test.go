@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/cacheline"
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/cacheline"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
 )

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/discovery"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/messenger"
 )
 

@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack"

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
 
 func TestLabConformance(t *testing.T) { conform(t, onSoftRoCE, Options{}) }

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/asyncmsgr/msgr/internal/load"
+	"github.com/asyncmsgr/msgr/internal/bench/load"
 )
 
 // A loop keeps Depth requests in flight, and counts the replies that arrive from start to end.

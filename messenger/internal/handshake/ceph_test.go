@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/msgr/cephx"
-	"github.com/asyncmsgr/msgr/internal/cephtest"
 	"github.com/asyncmsgr/msgr/internal/denc"
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/cephtest"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/stack"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/verbstest"
 )

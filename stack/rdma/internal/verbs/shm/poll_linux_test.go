@@ -6,7 +6,7 @@ import (
 	"net"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/testenv"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/verbstest"
 )
