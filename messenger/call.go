@@ -1,19 +1,19 @@
 package messenger
 
-import "context"
+import (
+	"context"
+	"fmt"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/flow"
+	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
+	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
+)
 
 // msgr2 does not mark replies, so each end of a Conn calls with TIDs of its own.
 const (
 	callBit     = 1 << 63
 	acceptorBit = 1 << 62
 )
-
-// A call is one wait for a reply.
-type call struct {
-	tid     uint64
-	handler *Conn         // whose Handler is calling, if any
-	reply   chan *arrival // capacity 1; gets nil if the Conn ends
-}
 
 func (c *Conn) callRange() uint64 {
 	if c.peer.Dialed {
@@ -24,72 +24,106 @@ func (c *Conn) callRange() uint64 {
 
 func (c *Conn) isOurCall(tid uint64) bool { return tid&(callBit|acceptorBit) == c.callRange() }
 
+// laneOf returns the lane of a message that arrives.
+func (c *Conn) laneOf(tid uint64) flow.Lane {
+	if c.isOurCall(tid) {
+		return flow.Replies
+	}
+	return flow.Requests
+}
+
 // Call sends req under a TID of its own, and returns the first message that
 // carries it, for the caller to release. That reply passes the messages that
-// wait for the Handler. A reply that comes after ctx has ended is dropped.
+// wait for the Handler.
+//
+// If ctx ends before req has begun to leave, req is taken back, and the error
+// matches [ErrNotSent]. A reply that comes after ctx has ended is dropped.
 func (c *Conn) Call(ctx context.Context, req *Message) (*Message, error) {
-	waiter, ok := c.m.pools.calls.Get().(*call)
+	call, ok := c.m.pools.calls.Get().(*inbox.Call)
 	if !ok {
-		waiter = &call{reply: make(chan *arrival, 1)}
+		call = &inbox.Call{Done: make(chan struct{}, 1)}
 	}
-	defer c.m.pools.calls.Put(waiter)
-	if waiter.handler = handlerOf(ctx); waiter.handler != nil {
-		waiter.handler.passReading()
+	defer c.m.pools.calls.Put(call)
+	handler := handlerOf(ctx)
+	if call.ByHandler = handler == c; handler != nil {
+		handler.passReading()
 	}
-	if err := c.send(ctx, req, 0, sendPlain, waiter); err != nil {
+	s := sending{call: call}
+	s.draft(req, 0)
+	if err := c.send(ctx, &s); err != nil {
 		return nil, err
 	}
 
-	var reply *arrival
 	if done := ctx.Done(); done == nil {
-		reply = <-waiter.reply
+		<-call.Done
 	} else {
 		select {
-		case reply = <-waiter.reply:
+		case <-call.Done:
 		case <-done:
-			if c.abandon(waiter) {
-				return nil, outcomeUnknown(waitError(ctx))
-			}
-			reply = <-waiter.reply
+			c.abandon(call, waitError(ctx))
+			<-call.Done
 		}
 	}
-	if reply == nil {
-		return nil, outcomeUnknown(c.Err())
+	reply, err := call.Reply, call.Err
+	if call.Reply, call.Err = nil, nil; err != nil {
+		return nil, err
 	}
-	reply.owned = true
-	return &reply.Message, nil
+	if reply.Header.Flags&msgr2.ReplyTooLarge != 0 {
+		reply.Release()
+		return nil, outcomeUnknown(fmt.Errorf("%w: the peer's reply is over our Policy.MaxMessage of %d", ErrTooLarge, c.policy.MaxMessage))
+	}
+	reply.Open()
+	m := c.m.pools.newMessage()
+	m.show(reply, origin{conn: c, kind: callReply})
+	return m, nil
 }
 
-func (c *Conn) registerLocked(waiter *call) uint64 {
-	if c.calls == nil {
-		c.calls = make(map[uint64]*call)
+func (c *Conn) openCallLocked(call *inbox.Call) {
+	if c.in.Calls.Open(call, c.callRange()); call.ByHandler {
+		c.stretchLocked()
 	}
-	c.lastCall++
-	waiter.tid = c.callRange() | c.lastCall
-	c.calls[waiter.tid] = waiter
-	c.startWaitLocked(waiter.handler)
-	return waiter.tid
 }
 
-// takeCallLocked ends the wait for tid. The caller owes the result a reply.
-func (c *Conn) takeCallLocked(tid uint64) *call {
-	waiter := c.calls[tid]
-	if waiter != nil {
-		delete(c.calls, tid)
-		c.endWaitLocked(waiter.handler)
+// takeCallLocked ends the wait for tid. The caller owes the result an outcome.
+func (c *Conn) takeCallLocked(tid uint64) *inbox.Call {
+	call := c.in.Calls.Take(tid)
+	if call != nil && call.ByHandler {
+		c.stretchLocked()
 	}
-	return waiter
+	return call
 }
 
-// abandon reports false if the reply is already on its way to waiter.
-func (c *Conn) abandon(waiter *call) bool {
+// abandon fails call, unless its outcome is already on the way.
+func (c *Conn) abandon(call *inbox.Call, cause error) {
+	var fx effects
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.takeCallLocked(waiter.tid) != nil
+	if c.in.Calls.Has(call) {
+		c.failCallLocked(call, cause, c.out.Withdraw(&call.Ticket))
+		c.settleLocked(&fx)
+	}
+	c.mu.Unlock()
+	c.apply(&fx)
 }
 
+func (c *Conn) failCallLocked(call *inbox.Call, cause error, unsent bool) {
+	c.takeCallLocked(call.TID)
+	if call.Err = outcomeUnknown(cause); unsent {
+		call.Err = notSent(cause)
+	}
+	call.Done <- struct{}{} // never waits
+}
+
+// failCallsLocked fails the calls of a Conn that has ended. A goodbye says
+// exactly which frames the peer took, so a call after those is known not to have run.
 func (c *Conn) failCallsLocked() {
-	for tid := range c.calls {
-		c.takeCallLocked(tid).reply <- nil // never waits
+	l := c.link
+	peerDone := l != nil && l.PeerDone
+	for call := range c.in.Calls.All() {
+		unfinished := call.Seq == 0 && (l == nil || peerDone)
+		if c.out.Withdraw(&call.Ticket) || unfinished || peerDone && call.Seq > c.out.Acked() {
+			c.failCallLocked(call, c.refusalLocked(flow.Requests), true)
+		} else {
+			c.failCallLocked(call, c.err, false)
+		}
 	}
 }

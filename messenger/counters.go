@@ -3,6 +3,7 @@ package messenger
 import (
 	"time"
 
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
 
@@ -15,12 +16,14 @@ type counters struct {
 	sendWaits                              perfcounters.Counter
 	sendTime                               perfcounters.Time
 	sendQueue                              perfcounters.Histogram
+	sendBudget                             budgetUse
 
 	_ perfcounters.Pad
 
 	recvMessages, recvBytes, recvEncrypted perfcounters.Counter
 	recvWaits, handoffs                    perfcounters.Counter
-	inboxMessages                          perfcounters.Gauge
+	inboxMessages, retained, retainedBytes perfcounters.Gauge
+	recvBudget                             budgetUse
 	inboxPeak                              perfcounters.HighWater
 	recvTime, handlerTime                  perfcounters.Time
 	handleAck                              perfcounters.Average
@@ -41,36 +44,47 @@ type counters struct {
 	_ perfcounters.Pad
 }
 
-func (c *counters) countSent(b *batch, secure bool) {
-	if b.messages == 0 {
+// budgetUse shows one of the two budgets.
+type budgetUse struct {
+	used perfcounters.Gauge
+	peak perfcounters.HighWater
+}
+
+func (u *budgetUse) add(delta int64) { u.peak.Observe(u.used.Add(delta)) }
+
+func (c *counters) countSent(messages, bytes int, secure bool) {
+	if bytes == 0 {
 		return
 	}
-	c.sentMessages.Add(uint64(b.messages))
-	c.sentBytes.Add(uint64(b.messageBytes))
+	c.sentMessages.Add(uint64(messages))
+	c.sentBytes.Add(uint64(bytes))
 	if secure {
-		c.sentEncrypted.Add(uint64(b.messageBytes))
+		c.sentEncrypted.Add(uint64(bytes))
 	}
 }
 
-func (c *counters) countReceived(wireSize int, secure bool) {
-	c.recvMessages.Inc()
-	c.recvBytes.Add(uint64(wireSize))
+func (c *counters) countReceived(endsMessage bool, wireSize int, secure bool) {
+	if c.recvBytes.Add(uint64(wireSize)); endsMessage {
+		c.recvMessages.Inc()
+	}
 	if secure {
 		c.recvEncrypted.Add(uint64(wireSize))
 	}
 }
 
-// timeHandler records a sampled call. queued is 0 if the message never waited.
-func (c *counters) timeHandler(timed sample, queued, end time.Duration) {
-	c.handler.Observe(end - timed.start)
-	c.handlerTime.Add(timed.estimate(end - timed.start))
-	if queued == 0 {
-		queued = timed.start
-	}
-	c.inboxWait.Observe(timed.start - queued)
+func (c *counters) countRetained(messages, bytes int) {
+	c.retained.Add(int64(messages))
+	c.retainedBytes.Add(int64(bytes))
 }
 
-func (c *counters) section(send, recv *budget) perfcounters.Section {
+// timeHandler records a sampled call.
+func (c *counters) timeHandler(timed clock.Sample, waitedFrom, end time.Duration) {
+	c.handler.Observe(end - timed.Start)
+	c.handlerTime.Add(timed.Estimate(end))
+	c.inboxWait.Observe(timed.Start - waitedFrom)
+}
+
+func (c *counters) section() perfcounters.Section {
 	type desc = perfcounters.Desc
 	useful := func(name string, value perfcounters.Value, description string) desc {
 		return desc{Name: name, Value: value, Description: description, Priority: perfcounters.Useful}
@@ -103,12 +117,14 @@ func (c *counters) section(send, recv *budget) perfcounters.Section {
 		useful("msgr_handler_handoffs", &c.handoffs, "Times that a new goroutine went on reading because the handler blocked or ran long"),
 		shown("inbx", useful("msgr_inbox_messages", &c.inboxMessages, "Messages waiting for the handler")),
 		useful("msgr_inbox_messages_max", c.inboxPeak.Of(&c.inboxMessages), "Most messages that waited for the handler at once"),
+		useful("msgr_retained_messages", &c.retained, "Received messages that the application has retained and not released"),
+		inBytes(useful("msgr_retained_bytes", &c.retainedBytes, "Bytes of the retained messages, which count against no limit")),
 		useful("msgr_send_waits", &c.sendWaits, "Sends that had to wait for room"),
-		useful("msgr_recv_waits", &c.recvWaits, "Times that reading paused for want of room"),
-		inBytes(useful("msgr_send_budget_bytes", &send.used, "Share of the total send budget in use")),
-		inBytes(useful("msgr_send_budget_max_bytes", send.peak.Of(&send.used), "Largest share of the total send budget in use")),
-		inBytes(useful("msgr_recv_budget_bytes", &recv.used, "Share of the total receive budget in use")),
-		inBytes(useful("msgr_recv_budget_max_bytes", recv.peak.Of(&recv.used), "Largest share of the total receive budget in use")),
+		useful("msgr_recv_waits", &c.recvWaits, "Times that a peer was held back for want of room"),
+		inBytes(useful("msgr_send_budget_bytes", &c.sendBudget.used, "Share of the total send budget in use")),
+		inBytes(useful("msgr_send_budget_max_bytes", c.sendBudget.peak.Of(&c.sendBudget.used), "Largest share of the total send budget in use")),
+		inBytes(useful("msgr_recv_budget_bytes", &c.recvBudget.used, "Share of the total receive budget in use, or promised to peers")),
+		inBytes(useful("msgr_recv_budget_max_bytes", c.recvBudget.peak.Of(&c.recvBudget.used), "Largest share of the total receive budget in use")),
 		useful("msgr_pending_handshakes", &c.handshakes, "Accepted sockets still in their handshake"),
 		useful("msgr_pending_handshakes_max", c.handshakesPeak.Of(&c.handshakes), "Most accepted sockets in their handshake at once"),
 		useful("msgr_failed_handshakes", &c.failedHandshakes, "Handshakes that failed, in either role; a connect and close with no bytes is none"),
@@ -123,6 +139,6 @@ func (c *counters) section(send, recv *budget) perfcounters.Section {
 		useful("msgr_protocol_errors", &c.protocolErrors, "Connections ended over a malformed or oversized frame"),
 		useful("msgr_session_resets", &c.resets, "Connections ended because the peer lost the session"),
 		useful("msgr_session_expiries", &c.expired, "Connections ended because no socket came in time"),
-		useful("msgr_stalled_connections", &c.stalled, "Connections ended because both directions stayed blocked"),
+		useful("msgr_stalled_connections", &c.stalled, "Connections ended because the two handlers waited to send to each other"),
 	}}
 }

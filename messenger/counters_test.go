@@ -7,10 +7,10 @@ import (
 )
 
 func TestCounterGroupsShareNoCacheLine(t *testing.T) {
-	send := []string{"sentMessages", "sentBytes", "sentEncrypted", "sendWaits", "sendTime", "sendQueue"}
+	send := []string{"sentMessages", "sentBytes", "sentEncrypted", "sendWaits", "sendTime", "sendQueue", "sendBudget"}
 	receive := []string{
 		"recvMessages", "recvBytes", "recvEncrypted", "recvWaits", "handoffs", "inboxMessages", "inboxPeak",
-		"recvTime", "handlerTime", "handleAck", "ackWait", "inboxWait", "handler",
+		"recvTime", "handlerTime", "handleAck", "ackWait", "inboxWait", "handler", "retained", "retainedBytes", "recvBudget",
 	}
 	rare := []string{
 		"createdConns", "activeConns", "handshakes", "handshakesPeak", "failedHandshakes", "handshakeTimeouts",

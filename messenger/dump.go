@@ -5,6 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
+	"github.com/asyncmsgr/msgr/messenger/internal/connect"
+	"github.com/asyncmsgr/msgr/messenger/internal/health"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -40,10 +43,10 @@ type ConnDump struct {
 	Calls           int     `json:"calls"`
 
 	InboxMessages      int     `json:"inbox_messages"`
-	InboxBytes         int     `json:"inbox_bytes"` // with large messages being read or handled
+	InboxBytes         int     `json:"inbox_bytes"` // with the messages being read or handled
 	InboxOldestSeconds float64 `json:"inbox_oldest_seconds"`
-	ReadPaused         bool    `json:"read_paused"`
-	MissingBytes       int     `json:"missing_bytes"` // of a frame that has begun
+	ReadPaused         bool    `json:"read_paused"`   // the peer is held back for want of room
+	MissingBytes       int     `json:"missing_bytes"` // of the messages that have begun
 
 	HandlerRunning     bool    `json:"handler_running"`
 	HandlerMessageType uint16  `json:"handler_message_type"`
@@ -57,13 +60,8 @@ type ConnDump struct {
 
 // Dump returns the state of the Messenger. It answers while traffic is stuck.
 func (m *Messenger) Dump() Dump {
-	dump := Dump{Name: m.options.Name, Listeners: []string{}, Conns: []ConnDump{}}
-	m.mu.Lock()
-	for _, l := range m.listeners {
-		dump.Listeners = append(dump.Listeners, l.Addr().String())
-	}
-	dump.PendingHandshakes = m.handshakes.Len()
-	m.mu.Unlock()
+	listening := m.connector.Listening()
+	dump := Dump{Name: m.options.Name, Listeners: listening.Addrs, PendingHandshakes: listening.Handshakes, Conns: []ConnDump{}}
 	for _, c := range m.allConns() {
 		dump.Conns = append(dump.Conns, c.Dump())
 	}
@@ -73,74 +71,45 @@ func (m *Messenger) Dump() Dump {
 
 // Dump returns the state of the Conn. It answers while traffic is stuck.
 func (c *Conn) Dump() ConnDump {
+	var s health.Snapshot
 	c.mu.Lock()
-	now, l := c.m.now(), c.link
-	c.observeLocked(now)
+	now := c.m.clock.Now()
+	c.observeLocked(&s, now)
+	l, addr, status, monitor, sends := c.link, c.remoteAddr, c.statusLocked(), c.health, c.out.Stats()
+	calls, running := c.in.Calls.Len(), c.in.Busy
+	c.mu.Unlock()
+
+	age := func(since time.Duration) float64 { return clock.Age(now, since).Seconds() }
 	d := ConnDump{
-		Addr: c.addrLocked(), Name: c.peer.String(), Peer: c.peer, State: c.stateLocked(), Lossless: c.lossless, Mode: ModeCRC,
-		Sent: c.state.Sent, Received: c.state.Received,
-		UnackedMessages: c.replay.Len(), UnackedBytes: c.unackedBytes - c.replay.Len()*messageOverhead,
-		OldestSeconds: age(now, c.oldestSendLocked()).Seconds(), Waiters: c.waiters, Calls: len(c.calls),
-		InboxMessages: c.inbox.messages, InboxBytes: c.inbox.bytes, InboxOldestSeconds: age(now, c.oldestArrivalLocked()).Seconds(),
-		HandlerRunning: c.inbox.busy, HandlerMessageType: c.inbox.current, HandlerSeconds: age(now, c.inbox.since).Seconds(),
-		LastHeardSeconds: age(now, c.health.heard.since).Seconds(), Reconnects: c.health.reconnects,
-		LastFault: c.health.faultText(), LastFaultSeconds: age(now, c.health.faultAt).Seconds(),
+		Addr: addr.String(), Name: c.peer.String(), Peer: c.peer, State: c.state(status), Lossless: c.lossless, Mode: ModeCRC,
+		Sent: sends.Queued, Received: s.Messages, QueuedBytes: s.Unwritten, UnackedMessages: s.Unacked,
+		OldestSeconds: age(s.OldestSend), Waiters: s.Waiters, Calls: calls,
+		InboxMessages: s.Waiting, InboxBytes: s.Held, InboxOldestSeconds: age(s.OldestArrival),
+		ReadPaused: s.Paused || s.WindowClosed, MissingBytes: s.Missing,
+		HandlerRunning: running, HandlerMessageType: s.HandlerType, HandlerSeconds: age(s.HandlerSince),
+		LastHeardSeconds: monitor.Silence(now).Seconds(), Reconnects: monitor.Reconnects,
+		LastFault: monitor.FaultText(), LastFaultSeconds: age(monitor.FaultAt),
+	}
+	if c.lossless {
+		d.UnackedBytes = sends.Bytes
 	}
 	if c.secure.Load() {
 		d.Mode = ModeSecure
 	}
 	if l != nil {
-		d.QueuedBytes, d.ReadPaused, d.MissingBytes = l.unwritten, l.paused, l.missing
-	}
-	c.mu.Unlock()
-	if l != nil {
-		d.Socket = l.socket.Status()
+		d.Socket = l.Socket.Status()
 	}
 	return d
 }
 
-// age is 0 for a time that is not set.
-func age(now, since time.Duration) time.Duration {
-	if since == 0 {
-		return 0
-	}
-	return max(now-since, 0)
-}
-
-func (c *Conn) addrLocked() string {
-	if c.remoteAddr == nil {
-		return c.peer.Addr
-	}
-	return c.remoteAddr.String()
-}
-
-func (c *Conn) stateLocked() string {
+func (c *Conn) state(status connect.Status) string {
 	switch {
-	case c.err != nil:
+	case status.Ended:
 		return "closing"
-	case c.link != nil:
+	case status.Linked:
 		return "open"
-	case c.redialing.stop != nil:
+	case c.peer.Dialed || c.session.Redialing():
 		return "reconnecting"
 	}
 	return "standby"
-}
-
-func (c *Conn) oldestSendLocked() time.Duration {
-	switch l := c.link; {
-	case c.replay.Len() > 0:
-		return c.replay.At(0).queued
-	case l != nil && l.inFlight != nil:
-		return l.inFlight.queued
-	case l != nil && l.pending != nil:
-		return l.pending.queued
-	}
-	return 0
-}
-
-func (c *Conn) oldestArrivalLocked() time.Duration {
-	if c.inbox.first == nil {
-		return 0
-	}
-	return c.inbox.first.queued
 }

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -103,7 +104,7 @@ func (s *faultySocket) ReadBuffers(dst stack.Buffers, limit int) (stack.Buffers,
 
 func (s *faultySocket) disturb(f *Faults, piece *stack.Buffer) {
 	if f.DelayMax > 0 && rand.Float64() < f.DelayProbability {
-		_ = sleep(s.m.ctx, rand.N(f.DelayMax), nil) // Close only cuts it short
+		_ = clock.Sleep(s.m.ctx, rand.N(f.DelayMax), nil) // Close only cuts it short
 	}
 	if piece.Len() > 0 && oneIn(f.Corruption) {
 		// A stack's memory is not ours to write.

@@ -40,6 +40,28 @@ type node struct {
 // start returns a node that listens on host, which is on network unless that is nil.
 func start(t testing.TB, network *stacktest.Network, host string, options messenger.Options) *node {
 	t.Helper()
+	return startWith(messenger.New, t, network, host, options)
+}
+
+// startWithoutWindows is start for a peer like Ceph, or the first release.
+func startWithoutWindows(t testing.TB, network *stacktest.Network, host string, options messenger.Options) *node {
+	t.Helper()
+	return startWith(messenger.NewWithoutWindows, t, network, host, options)
+}
+
+type starter func(testing.TB, *stacktest.Network, string, messenger.Options) *node
+
+// withEachPeer simulates test once with peers that keep to windows, and once with peers that do not.
+func withEachPeer(t *testing.T, test func(t *testing.T, network *stacktest.Network, startPeer starter)) {
+	for name, startPeer := range map[string]starter{"windows": start, "no windows": startWithoutWindows} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, network *stacktest.Network) { test(t, network, startPeer) })
+		})
+	}
+}
+
+func startWith(create func(messenger.Options) (*messenger.Messenger, error), t testing.TB, network *stacktest.Network, host string, options messenger.Options) *node {
+	t.Helper()
 	n := &node{t: t, counters: new(perfcounters.Registry), inBubble: network != nil}
 	listen := host + ":0"
 	if network != nil {
@@ -59,7 +81,7 @@ func start(t testing.TB, network *stacktest.Network, host string, options messen
 		}
 	}
 	var err error
-	if n.Messenger, err = messenger.New(options); err != nil {
+	if n.Messenger, err = create(options); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { n.Close() })
@@ -163,7 +185,7 @@ func (n *node) wantAtRest() {
 	n.t.Helper()
 	n.wantCounts(map[string]int64{
 		"msgr_active_connections": 0, "msgr_inbox_messages": 0, "msgr_pending_handshakes": 0,
-		"msgr_send_budget_bytes": 0, "msgr_recv_budget_bytes": 0,
+		"msgr_send_budget_bytes": 0, "msgr_recv_budget_bytes": 0, "msgr_retained_messages": 0, "msgr_retained_bytes": 0,
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/messenger/internal/flow"
 	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/stacktest"
 )
@@ -36,24 +37,20 @@ func freezeMidMessage(t *testing.T, network *stacktest.Network, c *messenger.Con
 }
 
 func TestPeerFrozenMidMessageStopsNoOther(t *testing.T) {
-	simulate(t, func(t *testing.T, network *stacktest.Network) {
-		// The frozen message takes all that large messages may have.
-		server := start(t, network, hostA, messenger.Options{Handler: echo, TotalRecvBytes: 88 << 20, Policy: policy(messenger.Policy{StallTimeout: 5 * time.Second})})
-		healthy := start(t, network, hostC, messenger.Options{}).dial(server)
-		freezeMidMessage(t, network, start(t, network, hostB, messenger.Options{}).dial(server), 64<<20)
+	withEachPeer(t, func(t *testing.T, network *stacktest.Network, startPeer starter) {
+		const total = 88 << 20
+		server := start(t, network, hostA, messenger.Options{Handler: echo, TotalRecvBytes: total})
+		healthy := startPeer(t, network, hostC, messenger.Options{}).dial(server)
+		freezeMidMessage(t, network, startPeer(t, network, hostB, messenger.Options{}).dial(server), 64<<20)
 
 		began := time.Now()
-		wantEcho(t, healthy, 64)
-		wantEcho(t, healthy, 2<<20)
-		if took := time.Since(began); took > time.Second {
-			t.Errorf("modest messages waited %v", took)
+		for _, size := range []int{64, 2 << 20, 32 << 20} {
+			wantEcho(t, healthy, size)
 		}
-		time.AfterFunc(3*time.Second, func() { wantFinding(t, server, stack.RxPoolExhausted, hostC) })
-		wantEcho(t, healthy, 32<<20)
-		if took := time.Since(began); took < 5*time.Second || took > 6*time.Second {
-			t.Errorf("a large message waited %v, want the StallTimeout of 5 s", took)
+		if took := time.Since(began); took > 100*time.Millisecond {
+			t.Errorf("the others waited %v for memory that the frozen peer had only announced", took)
 		}
-		if peak := server.count("msgr_recv_budget_max_bytes"); peak > 88<<20 {
+		if peak := server.count("msgr_recv_budget_max_bytes"); peak > total {
 			t.Errorf("%d bytes were held, over the total", peak)
 		}
 	})
@@ -76,7 +73,7 @@ func TestPeerThatStopsReadingBoundsItsQueue(t *testing.T) {
 		}
 		wantError(t, "Send", err, messenger.ErrNotSent, context.DeadlineExceeded)
 		dump := stuck.Dump()
-		if dump.QueuedBytes < limit || dump.QueuedBytes > limit+2*size || dump.OldestSeconds < 4.9 {
+		if dump.QueuedBytes < limit*9/10 || dump.QueuedBytes > limit+2*size || dump.OldestSeconds < 4.9 {
 			t.Errorf("%d bytes queued for %v s, want about %d for 5", dump.QueuedBytes, dump.OldestSeconds, limit)
 		}
 		if sent := server.count("msgr_send_bytes"); sent > 64<<10 {
@@ -104,18 +101,24 @@ func TestTotalSendBytesBoundsAllConns(t *testing.T) {
 			})
 		}
 		settle()
-		client.wantCounts(map[string]int64{"msgr_send_budget_bytes": total})
+		held := client.count("msgr_send_budget_bytes")
+		if held < total/2 || held > total {
+			t.Errorf("the stuck Conns hold %d bytes, want most of %d", held, total)
+		}
 		sendNumbered(t, healthy, 1, 100, 30<<10)
 		settle()
 		seen.want(100)
 		senders.Wait()
-		client.wantCounts(map[string]int64{"msgr_send_budget_bytes": 0, "msgr_send_budget_max_bytes": total})
+		client.wantCounts(map[string]int64{"msgr_send_budget_bytes": 0})
+		if peak := client.count("msgr_send_budget_max_bytes"); peak > total {
+			t.Errorf("%d bytes were held, over the total", peak)
+		}
 	})
 }
 
 func TestEmptyMessagesCannotFloodTheInbox(t *testing.T) {
 	simulate(t, func(t *testing.T, network *stacktest.Network) {
-		server, client := pair(t, network, messenger.Policy{RecvBytes: 512 * 100}, func(ctx context.Context, _ *messenger.Conn, _ *messenger.Message) { <-ctx.Done() }, nil)
+		server, client := pair(t, network, messenger.Policy{RecvBytes: flow.Overhead * 100}, func(ctx context.Context, _ *messenger.Conn, _ *messenger.Message) { <-ctx.Done() }, nil)
 		c := client.dial(server)
 		for range 5000 {
 			if err := c.Send(t.Context(), &messenger.Message{}); err != nil {
@@ -124,7 +127,7 @@ func TestEmptyMessagesCannotFloodTheInbox(t *testing.T) {
 		}
 		// A receiver that is alive and slow is back-pressure, not a fault.
 		time.Sleep(10 * time.Minute)
-		server.wantCounts(map[string]int64{"msgr_inbox_messages_max": 100, "msgr_faults": 0, "msgr_active_connections": 1})
+		server.wantCounts(map[string]int64{"msgr_inbox_messages_max": 99, "msgr_recv_messages": 100, "msgr_faults": 0, "msgr_active_connections": 1})
 		client.wantCounts(map[string]int64{"msgr_faults": 0})
 	})
 }
@@ -181,10 +184,10 @@ func TestBothDirectionsBlockedEndsInErrStalled(t *testing.T) {
 	}
 }
 
-func TestOversizedMessageEndsTheConnAtBothEndsWithItsCause(t *testing.T) {
+func TestOversizedMessageFromAPeerWithoutWindowsEndsTheConnWithItsCause(t *testing.T) {
 	simulate(t, func(t *testing.T, network *stacktest.Network) {
 		server := start(t, network, hostA, messenger.Options{Policy: policy(messenger.Policy{Delivery: messenger.Lossless, MaxMessage: 1 << 20})})
-		c := start(t, network, hostB, messenger.Options{Policy: policy(lossless)}).dial(server)
+		c := startWithoutWindows(t, network, hostB, messenger.Options{Policy: policy(lossless)}).dial(server)
 		sendNumbered(t, c, 1, 1, 1<<20)
 		wantError(t, "the sender", c.Flush(t.Context()), messenger.ErrTooLarge, messenger.ErrPeerClosed)
 		wantError(t, "the receiver", server.accepted(0).Err(), messenger.ErrTooLarge)

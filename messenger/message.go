@@ -5,19 +5,25 @@ import (
 	"sync"
 	"time"
 
-	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
+	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
+	"github.com/asyncmsgr/msgr/messenger/internal/link"
+	"github.com/asyncmsgr/msgr/messenger/internal/outbox"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
 // A Handler gets one Conn's messages in order, one at a time. It may block,
 // send and call. m is good until it returns, and must not be written to.
-// ctx ends with the Conn; pass it to Send, Reply and Call.
 // A panic is not recovered, and [runtime.Goexit] ends the Conn.
+//
+// Pass ctx to Send, Reply and Call. It ends with the Conn, with one exception:
+// if the peer closes the Conn cleanly, the context of messages that are not
+// Calls lasts until all of them are handled and released, or until
+// Policy.StallTimeout passes in which none is.
 type Handler func(ctx context.Context, c *Conn, m *Message)
 
 // A Message is one msgr2 message.
 type Message struct {
-	// These are carried for the application. Priority never reorders.
+	// These are carried for the application. Priority reorders only under Policy.ByPriority.
 	Type, Version, CompatVersion, Priority uint16
 
 	// TID pairs a reply with its request. Values with the top bit set belong to Call.
@@ -28,117 +34,132 @@ type Message struct {
 	Front, Middle []byte
 	Data          stack.Buffers
 
-	home *arrival // nil if the application made the Message
+	origin origin // zero if the application made the Message
 }
 
-// Retain returns a Message that is good until its Release.
+// origin says where a Message came from, and what its Release undoes.
+type origin struct {
+	self    *Message // a copy of a Message owns nothing
+	arrival *inbox.Arrival
+	conn    *Conn
+	arrived time.Duration
+	kind    originKind
+}
+
+type originKind uint8
+
+const (
+	forHandler originKind = 1 << iota // it, or what it was retained from, came to the Handler
+	callReply
+	retained
+)
+
+func (m *Message) show(a *inbox.Arrival, from origin) {
+	h := &a.Header
+	m.Type, m.Version, m.CompatVersion, m.Priority, m.TID = h.Type, h.Version, h.CompatVersion, h.Priority, h.TID
+	m.Front, m.Middle, m.Data = a.Front, a.Middle, a.Data
+	from.self, from.arrival, from.arrived = m, a, a.At
+	m.origin = from
+}
+
+// IsCall reports whether m is a request whose sender waits in Call for the Reply.
+func (m *Message) IsCall() bool { return m.origin.kind&forHandler != 0 && m.TID&callBit != 0 }
+
+// Arrived returns when the last byte of m was read, or the zero Time if m was not received.
+func (m *Message) Arrived() time.Time {
+	if m.origin.conn == nil {
+		return time.Time{}
+	}
+	return m.origin.conn.m.clock.Time(m.origin.arrived)
+}
+
+// Retain returns a Message that is good until its Release. Retained messages
+// count against no limit, and [Messenger.Shutdown] waits for them.
 func (m *Message) Retain() *Message {
-	var kept *arrival
-	var memory *stack.Pool
-	home := m.home
-	if home != nil && m != &home.Message {
-		home = nil // a copy, whose fields may lie elsewhere
+	from, c := m.origin, m.origin.conn
+	if from.self != m {
+		from.arrival = nil // a copy, whose fields may lie elsewhere
 	}
-	if home != nil && home.pools != nil {
-		kept, memory = home.pools.newArrival(), &home.pools.memory
+	var store *inbox.Store
+	var kept *Message
+	if c == nil {
+		kept = new(Message)
 	} else {
-		kept = new(arrival)
+		store, kept = &c.m.pools.arrivals, c.m.pools.newMessage()
 	}
-	kept.Message, kept.owned = *m, true
-	if home != nil && home.head.Owner() != nil {
-		kept.head = home.head.Retain()
-	} else if len(m.Front)+len(m.Middle) > 0 {
-		kept.copyHead(memory)
+	a := store.Retain(m.Front, m.Middle, m.Data, from.arrival)
+	*kept = *m
+	kept.Front, kept.Middle, kept.Data = a.Front, a.Middle, a.Data
+	kept.origin = origin{self: kept, arrival: a, conn: c, arrived: from.arrived, kind: from.kind&forHandler | retained}
+	if c != nil {
+		c.m.counters.countRetained(1, a.Size)
 	}
-	for _, piece := range m.Data {
-		kept.data = append(kept.data, memory.Retain(piece))
+	if from.kind&forHandler != 0 {
+		a.Header.TID = c.noteRetained(m.TID, m.Priority)
 	}
-	kept.Data, kept.home = kept.data, kept
-	return &kept.Message
+	return kept
 }
 
-// Release ends a Message that came from Retain or Call. It panics on any other.
+// Release ends a Message that came from Retain or Call. It panics on any other,
+// and on a second call. Under the race detector, the memory is then overwritten.
 func (m *Message) Release() {
-	if m.home == nil || !m.home.owned || m != &m.home.Message {
+	from := m.origin
+	if from.self != m || from.kind&(callReply|retained) == 0 {
 		panic("messenger: Release of a Message that did not come from Retain or Call, or was released before")
 	}
-	m.home.release()
+	*m = Message{}
+	tid, size := from.arrival.Header.TID, from.arrival.Size
+	from.arrival.Release()
+	if from.kind&retained != 0 && from.conn != nil {
+		from.conn.m.counters.countRetained(-1, -size)
+	}
+	if from.kind&forHandler != 0 {
+		from.conn.noteReleased(tid)
+	}
 }
 
-// An arrival is a received Message with the references behind it,
-// or an Event that waits its turn among them.
-type arrival struct {
-	Message
-	head  stack.Buffer
-	data  stack.Buffers // the application may reslice Message.Data
-	pools *pools
-	owned bool // by the application
+func (c *Conn) noteRetained(tid uint64, priority uint16) uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.in.Retain(tid, priority)
+}
 
-	event  Event
-	cost   int // what it counts against Policy.RecvBytes
-	queued time.Duration
-	next   *arrival // in the inbox
+func (c *Conn) noteReleased(tid uint64) {
+	var fx effects
+	c.mu.Lock()
+	if c.in.Requests.Release(tid); c.err != nil {
+		c.settleLocked(&fx)
+	}
+	c.mu.Unlock()
+	c.apply(&fx)
 }
 
 // pools recycles what the data path would otherwise allocate for each message.
 type pools struct {
-	memory                   stack.Pool
-	arrivals, batches, calls sync.Pool
+	memory                stack.Pool
+	sends                 outbox.Store
+	arrivals              inbox.Store
+	links                 link.Shared
+	calls, waiters, slabs sync.Pool
 }
 
-func (p *pools) newArrival() *arrival {
-	if a, ok := p.arrivals.Get().(*arrival); ok {
-		return a
+// A slab is Messages that have not been given out.
+type slab struct{ unused []Message }
+
+// newMessage returns a Message that the application will own. None is used
+// twice, or a second Release would free its next user's memory. To make that
+// cheap they are allocated several at a time.
+func (p *pools) newMessage() *Message {
+	const perSlab = 16
+	s, ok := p.slabs.Get().(*slab)
+	if !ok {
+		s = new(slab)
 	}
-	return &arrival{pools: p}
-}
-
-// take moves a message out of a decoder's frame.
-func (a *arrival) take(f *msgr2.Frame) {
-	h := &f.Header
-	a.head, f.Head = f.Head, stack.Buffer{}
-	a.data, f.Data = f.Data, a.data
-	a.Type, a.Version, a.CompatVersion, a.Priority, a.TID = h.Type, h.Version, h.CompatVersion, h.Priority, h.TID
-	a.Front, a.Middle, a.Data, a.home = f.Front, f.Middle, a.data, a
-	f.Front, f.Middle = nil, nil
-}
-
-func (a *arrival) size() int { return len(a.Front) + len(a.Middle) + a.Data.Len() }
-
-// smallPiece is the most that is copied rather than left to pin the buffer that it lies in.
-const smallPiece = 8 << 10
-
-// compact moves a small message to memory of its own, so that while it waits
-// it does not pin a large read buffer or a registered chunk.
-func (a *arrival) compact() {
-	memory := &a.pools.memory
-	if n := len(a.Front) + len(a.Middle); n > 0 && n <= smallPiece {
-		defer a.head.Release()
-		a.copyHead(memory)
+	if len(s.unused) == 0 {
+		s.unused = make([]Message, perSlab)
 	}
-	for i, piece := range a.data {
-		if piece.Len() <= smallPiece {
-			a.data[i] = memory.Retain(stack.Borrow(piece.Bytes()))
-			piece.Release()
-		}
-	}
-}
-
-func (a *arrival) copyHead(memory *stack.Pool) {
-	n := len(a.Front)
-	a.head = memory.Alloc(n + len(a.Middle))
-	head := a.head.Bytes()
-	copy(head, a.Front)
-	copy(head[n:], a.Middle)
-	a.Front, a.Middle = head[:n:n], head[n:]
-}
-
-func (a *arrival) release() {
-	a.head.Release()
-	a.data.Release()
-	clear(a.data)
-	*a = arrival{data: a.data[:0], pools: a.pools}
-	if a.pools != nil {
-		a.pools.arrivals.Put(a)
-	}
+	m := &s.unused[0]
+	s.unused = s.unused[1:]
+	p.slabs.Put(s)
+	return m
 }

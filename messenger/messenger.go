@@ -9,117 +9,147 @@
 // ends, a message that was not acknowledged may or may not have arrived. An
 // acknowledgement means received, not handled.
 //
-// A lossy Conn keeps the same order, and ends with its socket.
+// A lossy Conn keeps the same order, and ends with its socket. Only
+// Policy.ByPriority lets one message for the Handler pass another.
 package messenger
 
 import (
-	"container/list"
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net/netip"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/asyncmsgr/msgr/internal/denc"
 	"github.com/asyncmsgr/msgr/internal/ratelog"
-	"github.com/asyncmsgr/msgr/messenger/internal/handshake"
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
+	"github.com/asyncmsgr/msgr/messenger/internal/connect"
+	"github.com/asyncmsgr/msgr/messenger/internal/flow"
+	"github.com/asyncmsgr/msgr/messenger/internal/logqueue"
 	"github.com/asyncmsgr/msgr/perfcounters"
-	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/posix"
 )
 
 // A Messenger dials, listens, and owns the Conns that come of both.
 // Its methods are safe for concurrent use.
 type Messenger struct {
-	options    Options
-	entity     denc.Entity
-	advertised netip.AddrPort
-	ownsStack  bool
-	handshaker *handshake.Handshaker
-	published  *perfcounters.Registration
-	epoch      time.Time
-	faults     atomic.Pointer[Faults] // nil if there are none
+	options   Options
+	ownsStack bool
+	clock     clock.Clock
+	connector *connect.Connector
+	published *perfcounters.Registration
+	faults    atomic.Pointer[Faults] // nil if there are none
+
+	log      *slog.Logger // Options.Logger, behind logQueue
+	logQueue *logqueue.Queue
+	warnings ratelog.Limiter
 
 	ctx   context.Context // ends at Close
-	stop  context.CancelFunc
+	stop  context.CancelCauseFunc
 	tasks sync.WaitGroup // all our work but the application's callbacks
 
 	counters               counters
 	pools                  pools
-	sendBudget, recvBudget budget
+	sendBudget, recvBudget flow.Budget
 	watcher                watcher
-	warnings               ratelog.Limiter
-	globalSeq              atomic.Uint64
 
-	// deciding makes the choice of a session for a socket one step.
-	// Locks are taken in the order deciding, Conn.mu, mu.
-	deciding sync.Mutex
-
-	mu         sync.Mutex
-	closing    bool // no new listener or Conn
-	listeners  []stack.Listener
-	handshakes list.List          // of *pendingSocket, oldest first
-	conns      map[*Conn]struct{} // until their socket and Handler are done too
-	index      sessionIndex
+	mu    sync.Mutex // guards the next two; no other lock is taken under it
+	phase phase
+	conns map[*Conn]struct{} // until their socket and Handler are done too
 
 	closeOnce sync.Once
 }
 
 // New returns a Messenger, which the caller must close.
-func New(options Options) (*Messenger, error) {
-	m := &Messenger{options: options, epoch: time.Now(), conns: make(map[*Conn]struct{}), index: newSessionIndex()}
-	if err := m.configure(); err != nil {
+func New(options Options) (*Messenger, error) { return newMessenger(options, true) }
+
+// newMessenger can leave out windows, so that tests have a peer like Ceph under a fake clock.
+func newMessenger(options Options, windows bool) (*Messenger, error) {
+	m := &Messenger{options: options, clock: clock.New(), conns: make(map[*Conn]struct{})}
+	config, err := m.configure(windows)
+	if err != nil {
 		return nil, fmt.Errorf("messenger: %w", err)
 	}
-	if m.ownsStack = options.Stack == nil; m.ownsStack {
-		m.options.Stack = posix.New(posix.Options{})
+	o := &m.options
+	if m.ownsStack = o.Stack == nil; m.ownsStack {
+		o.Stack = posix.New(posix.Options{})
 	}
-	// A restarted process must not seem older than its last run.
-	m.globalSeq.Store(uint64(m.epoch.UnixNano()))
-	m.ctx, m.stop = context.WithCancel(context.Background())
+	m.ctx, m.stop = context.WithCancelCause(context.Background())
+	m.logQueue, m.log = logqueue.New(o.Logger)
+	config.Host, config.Life, config.Tasks, config.Clock, config.Logger, config.Stack = host{m}, m.ctx, &m.tasks, &m.clock, m.log, o.Stack
+	m.connector = connect.New(config)
+
+	m.sendBudget.Init(o.TotalSendBytes, m.counters.sendBudget.add)
+	m.recvBudget.Init(o.TotalRecvBytes, m.counters.recvBudget.add)
+	p := &m.pools
+	p.sends.Memory, p.sends.Slack = &p.memory, &m.sendBudget.Slack
+	p.arrivals.Memory, p.arrivals.Slack = &p.memory, &m.recvBudget.Slack
+	p.links.Memory, p.links.Arrivals, p.links.Clock = &p.memory, &p.arrivals, &m.clock
+
 	m.watcher.wake = make(chan struct{}, 1)
 	m.tasks.Go(func() { m.watcher.run(m.ctx) })
 	m.tasks.Go(m.patrol)
 	return m, nil
 }
 
-func (m *Messenger) configure() (err error) {
+// configure does all of New that can fail.
+func (m *Messenger) configure(windows bool) (config connect.Config, err error) {
 	o := &m.options
 	if err := o.applyDefaults(); err != nil {
-		return err
+		return config, err
 	}
-	if m.entity, err = denc.ParseEntity(o.Name); err != nil {
-		return err
+	config = connect.Config{
+		HandshakeTimeout: o.HandshakeTimeout, MaxHandshakes: o.MaxHandshakes, InitialBackoff: o.InitialBackoff, MaxBackoff: o.MaxBackoff,
+	}
+	if config.Entity, err = denc.ParseEntity(o.Name); err != nil {
+		return config, err
 	}
 	if o.Advertise != "" {
-		if m.advertised, err = netip.ParseAddrPort(o.Advertise); err != nil {
-			return fmt.Errorf("the address to advertise must be IP:PORT: %w", err)
+		if config.Advertised, err = netip.ParseAddrPort(o.Advertise); err != nil {
+			return config, fmt.Errorf("the address to advertise must be IP:PORT: %w", err)
 		}
 	}
-	if m.handshaker, err = o.Security.handshaker(o.Name); err != nil {
-		return err
+	if config.Handshaker, err = o.Security.handshaker(o.Name, windows); err != nil {
+		return config, err
 	}
 	if err := m.setFaults(o.Faults); err != nil {
-		return err
+		return config, err
 	}
-	m.sendBudget.limit, m.recvBudget.limit = int64(o.TotalSendBytes), int64(o.TotalRecvBytes)
-	m.published, err = o.Counters.Add(m.counters.section(&m.sendBudget, &m.recvBudget))
-	return err
+	m.published, err = o.Counters.Add(m.counters.section())
+	return config, err
 }
 
-// now reads the monotonic clock. It is never 0, which stands for "not set".
-func (m *Messenger) now() time.Duration { return time.Since(m.epoch) + 1 }
+var errTooManyConns = errors.New("too many connections")
 
-// number is what we call ourselves in IDENT.
-func (m *Messenger) number() int64 {
-	if n, err := strconv.ParseInt(m.entity.ID, 10, 64); err == nil {
-		return n
+// adopt enters a new Conn, and reports whether a Shutdown has begun. If the
+// Conn replaces one, that may still be counted, for its last events.
+func (m *Messenger) adopt(c *Conn, replaces bool) (isDraining bool, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	others := len(m.conns)
+	if replaces {
+		others--
 	}
-	return -1
+	switch {
+	case m.phase > draining || m.phase == draining && !c.peer.Dialed:
+		return false, errMessengerClosed
+	case !c.peer.Dialed && others >= m.options.MaxConns:
+		return false, fmt.Errorf("%w: Options.MaxConns is %d", errTooManyConns, m.options.MaxConns)
+	}
+	m.conns[c] = struct{}{}
+	m.counters.createdConns.Inc()
+	m.counters.activeConns.Add(1)
+	return m.phase == draining, nil
+}
+
+func (m *Messenger) forget(c *Conn) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.conns, c)
 }
 
 func (m *Messenger) allConns() []*Conn {
@@ -128,35 +158,15 @@ func (m *Messenger) allConns() []*Conn {
 	return slices.AppendSeq(make([]*Conn, 0, len(m.conns)), maps.Keys(m.conns))
 }
 
-// startTask counts work that Close must wait for, unless Close has begun.
+// startTask counts a Dial, which Close must wait for. It reports false if it is too late for one.
 func (m *Messenger) startTask() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !m.closing {
+	if m.phase <= draining {
 		m.tasks.Add(1)
 	}
-	return !m.closing
+	return m.phase <= draining
 }
 
-// bound returns a context that also ends at Close and after the handshake timeout.
-func (m *Messenger) bound(ctx context.Context) (context.Context, context.CancelFunc) {
-	timeout := m.options.HandshakeTimeout
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout,
-		fmt.Errorf("no handshake within %v: %w", timeout, context.DeadlineExceeded))
-	ctx, cancelFor := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(m.ctx, func() { cancelFor(errMessengerClosed) })
-	return ctx, func() { stop(); cancel() }
-}
-
-func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) error {
-	if d > 0 {
-		timer := time.NewTimer(d)
-		defer timer.Stop()
-		select {
-		case <-timer.C:
-		case <-wake:
-		case <-ctx.Done():
-		}
-	}
-	return context.Cause(ctx)
-}
+// warn logs at most one line of a kind every few seconds.
+func (m *Messenger) warn(kind, msg string, attrs ...any) { m.warnings.Warn(m.log, kind, msg, attrs...) }

@@ -35,12 +35,18 @@ type Options struct {
 	// Policy gives the rules for a Conn, before it is dialled or accepted: the zero Policy.
 	Policy func(Peer) Policy
 
+	// Admit is asked about each peer that dials us for a new Conn, after its
+	// authentication and before Policy. An error refuses the peer, whose Dial
+	// then fails with [ErrAuth] and the error's text; or with [ErrDraining], if the error matches that.
+	Admit func(Peer) error
+
 	Security Security
 
 	// Counters is where the Messenger publishes its counters, until Close.
 	Counters *perfcounters.Registry
 
-	// Logger gets what no caller can be told: slog.Default().
+	// Logger gets what no caller can be told: slog.Default(). Traffic never
+	// waits for it; if it falls far behind, lines are dropped and counted.
 	Logger *slog.Logger
 
 	// HandshakeTimeout bounds a Dial, and each accepted socket's handshake: 10 s.
@@ -55,8 +61,9 @@ type Options struct {
 	MaxConns int
 
 	// TotalSendBytes and TotalRecvBytes bound Policy.SendBytes and
-	// Policy.RecvBytes over all Conns: 1 GiB each. Each Conn's first 128 KiB are
-	// not counted, and a quarter is kept for Conns that hold little.
+	// Policy.RecvBytes over all Conns: 1 GiB each. Each Conn's first 128 KiB of
+	// requests and of replies are not counted. A quarter is kept for Conns that
+	// have no other message queued, and those are served in turn.
 	TotalSendBytes, TotalRecvBytes int
 
 	// A lossless Conn redials at once, and then after pauses that double

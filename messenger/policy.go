@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"strconv"
 	"time"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/connect"
+	"github.com/asyncmsgr/msgr/messenger/internal/health"
 )
 
 // A Delivery is what a Conn does when its socket breaks. The listener's
@@ -33,19 +35,21 @@ type Policy struct {
 	Delivery Delivery
 
 	// MaxMessage is the most bytes in a message's Front, Middle and Data
-	// together: 256 MiB. A peer that announces more ends the Conn.
+	// together: 256 MiB. A peer is told of it, and its larger messages fail
+	// there. Ceph and the first release are not told, and one ends the Conn.
 	MaxMessage int
 
 	// SendBytes is how much may be unwritten or unacknowledged before Send
 	// waits: 16 MiB. Reply, and Send from a Handler, wait at three times that.
+	// The replies to Calls are counted apart from all other messages.
 	SendBytes int
 
-	// RecvBytes is how much may wait for the Handler before reading pauses: 16 MiB.
+	// RecvBytes is how much may wait for the Handler before the peer is held back: 16 MiB.
 	RecvBytes int
 
-	// StallTimeout is how long both directions may be blocked before the Conn
-	// ends, and how long a message may stop halfway before its socket is
-	// dropped: 30 s.
+	// StallTimeout is how long the two Handlers may wait to send to each other
+	// before the Conn ends, and how long a message may stop halfway before its
+	// socket is dropped: 30 s.
 	StallTimeout time.Duration
 
 	// Keepalive is how long a socket may be quiet before the peer is asked for
@@ -54,6 +58,12 @@ type Policy struct {
 
 	// SessionTimeout is how long a lossless Conn outlasts its socket: 2 minutes.
 	SessionTimeout time.Duration
+
+	// ByPriority lets a message pass those of a lower Priority: at this end's
+	// Send, between the fragments of a large message, and before this end's
+	// Handler. Order holds within one Priority, and the reply to a Call has at
+	// least that of its request. Without it, messages are never reordered.
+	ByPriority bool
 }
 
 func (p *Policy) applyDefaults() error {
@@ -61,8 +71,9 @@ func (p *Policy) applyDefaults() error {
 		return fmt.Errorf("Policy.Delivery is %d; use Lossy, Lossless or LosslessPeer", p.Delivery)
 	}
 	// The upper bounds are those of a segment's length and of our arithmetic.
-	p.MaxMessage, p.SendBytes = min(p.MaxMessage, math.MaxInt32), min(p.SendBytes, math.MaxInt/(overdraft+1))
-	p.Keepalive = min(p.Keepalive, math.MaxInt64/(keepalivesMissed+1))
+	const mostBytes = math.MaxInt / 32
+	p.MaxMessage, p.SendBytes, p.RecvBytes = min(p.MaxMessage, math.MaxInt32), min(p.SendBytes, mostBytes), min(p.RecvBytes, mostBytes)
+	p.Keepalive = min(p.Keepalive, math.MaxInt64/(health.KeepalivesMissed+1))
 	return cmp.Or(
 		orDefault("Policy.MaxMessage", &p.MaxMessage, 256<<20),
 		orDefault("Policy.SendBytes", &p.SendBytes, 16<<20),
@@ -92,20 +103,4 @@ type Peer struct {
 }
 
 // String returns the Entity if there is one, or else a name such as "osd.3".
-func (p Peer) String() string {
-	switch {
-	case p.Entity != "":
-		return p.Entity
-	case p.Number < 0:
-		return p.Type + ".?"
-	}
-	return p.Type + "." + strconv.FormatInt(p.Number, 10)
-}
-
-func (m *Messenger) policyFor(peer Peer) (policy Policy, err error) {
-	if m.options.Policy != nil {
-		policy = m.options.Policy(peer)
-	}
-	err = policy.applyDefaults()
-	return policy, err
-}
+func (p Peer) String() string { return connect.Peer(p).String() }

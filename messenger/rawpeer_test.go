@@ -57,7 +57,8 @@ func (p *rawPeer) ask(tag msgr2.Tag, payload []byte) (msgr2.Tag, []byte) {
 // open starts a session, and returns the server's cookie.
 func (p *rawPeer) open() uint64 {
 	p.t.Helper()
-	id, err := msgr2.ParseIdent(p.ask(msgr2.TagClientIdent, rawIdent().Encode(msgr2.TagClientIdent)))
+	tag, payload := p.ask(msgr2.TagClientIdent, rawIdent().Encode(msgr2.TagClientIdent))
+	id, err := msgr2.ParseIdent(tag, payload, msgr2.Format{})
 	if err != nil {
 		p.t.Fatal(err)
 	}
@@ -66,9 +67,7 @@ func (p *rawPeer) open() uint64 {
 
 func (p *rawPeer) send(header msgr2.Header, m *messenger.Message) error {
 	var out msgr2.Output
-	if err := p.framer.Encoder.Message(&out, &header, &msgr2.Body{Front: stack.Borrow(m.Front), Data: m.Data}); err != nil {
-		return err
-	}
+	p.framer.Encoder.Message(&out, &header, &msgr2.Body{Front: stack.Borrow(m.Front), Data: m.Data})
 	_, err := p.socket.WriteBuffers(out.Unwritten())
 	return err
 }
@@ -123,9 +122,7 @@ func TestDribblingIsNoProgress(t *testing.T) {
 		peer := shakeHands(t, network, server)
 		peer.open()
 		var out msgr2.Output
-		if err := peer.framer.Encoder.Message(&out, &msgr2.Header{Seq: 1}, &msgr2.Body{Front: stack.Borrow(make([]byte, 1<<20))}); err != nil {
-			t.Fatal(err)
-		}
+		peer.framer.Encoder.Message(&out, &msgr2.Header{Seq: 1}, &msgr2.Body{Front: stack.Borrow(make([]byte, 1<<20))})
 		wire, began := out.Unwritten().AppendTo(nil), time.Now()
 		for err := error(nil); err == nil && time.Since(began) < time.Minute; wire = wire[100:] {
 			_, err = peer.socket.Write(wire[:100])

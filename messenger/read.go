@@ -3,309 +3,263 @@ package messenger
 import (
 	"errors"
 	"fmt"
-	"io"
 	"runtime"
-	"time"
 
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
+	"github.com/asyncmsgr/msgr/messenger/internal/flow"
+	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
+	"github.com/asyncmsgr/msgr/messenger/internal/link"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 )
 
-// readState is what others may see of a link's reader.
-type readState struct {
-	// A batch is the messages of one read. Sends wait for its end while it has more.
-	inBatch, moreToRead bool
-	earlyWrites         uint8 // in this batch
-
-	paused     bool          // for want of room
-	overBudget time.Duration // since when the total, not the Conn, has lacked it; else 0
-	resume     chan struct{} // capacity 1; made at the first pause
-
-	// Counts, for the patrol to see movement.
-	frames, keepalives, echoes uint64
-	missing                    int // of a frame that has begun; else 0
-}
-
-func (l *link) startReader() {
-	l.c.m.tasks.Add(1)
-	go l.read()
-}
+var errNotReading = errors.New("the connection has ended")
 
 // read has the reading role until the socket fails, or until the role is
 // passed on while the Handler runs here.
-func (l *link) read() {
-	m := l.c.m
+func (c *Conn) read(l *link.Link) {
+	m, r := c.m, &l.Reader
 	for {
-		timed := l.decodeSampler.next(m)
-		step, err := l.decoder.Next()
-		if timed.picked() {
-			m.counters.recvTime.Add(timed.estimate(m.now() - timed.start))
+		timed := r.Sampler.Next(&m.clock)
+		step, err := r.Next()
+		if timed.Picked() {
+			m.counters.recvTime.Add(timed.Estimate(m.clock.Now()))
 		}
 		switch {
 		case err != nil:
 		case step == msgr2.NeedInput:
-			if l.endBatch(); l.quiet {
+			if c.endBatch(l); r.Quiet {
 				// Wait on a new goroutine. The stack of one that has done
 				// any work would be half the memory of an idle Conn.
-				l.quiet = false
-				go l.read()
+				r.Quiet = false
+				go c.read(l)
 				return
 			}
-			err = l.decoder.Fill(l.socket)
+			err = c.fill(l)
 		case step == msgr2.Announced:
-			err = l.reserve()
+			err = c.expect(l)
 		case step == msgr2.Aborted:
-			err = l.skipAborted()
-		case l.decoder.Frame.Tag != msgr2.TagMessage:
-			err = l.control()
-		case !l.receive():
-			return
+			err = c.skipAborted(l)
+		case r.Frame.Tag != msgr2.TagMessage:
+			err = c.control(l)
+		default:
+			var stillReader bool
+			if stillReader, err = c.receive(l); !stillReader {
+				return
+			}
 		}
 		if err != nil {
-			l.stopReading(err)
+			c.stopReading(l, err)
 			return
 		}
 	}
 }
 
 // endBatch writes what the batch gave rise to, before the reader waits for more.
-func (l *link) endBatch() {
-	if l.wokeCallers {
+func (c *Conn) endBatch(l *link.Link) {
+	if l.Reader.WokeCallers {
 		// They run sooner here than on a thread that must first be woken,
 		// and their next requests can share one write.
-		l.wokeCallers = false
+		l.Reader.WokeCallers = false
 		runtime.Gosched()
 	}
-	l.c.mu.Lock()
-	l.inBatch, l.earlyWrites, l.missing = false, 0, 0
-	if l.decoder.MidFrame() {
-		l.missing = l.decoder.Missing()
-	}
-	l.flushAndUnlock()
-}
-
-var errNotReading = errors.New("the connection has ended")
-
-// reserve makes room for a large message before any of it is read.
-func (l *link) reserve() error {
-	c := l.c
+	var fx effects
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	cost := l.decoder.BodySize() + messageOverhead
-	if !l.awaitRoomLocked(cost) {
-		return errNotReading
-	}
-	l.reserved = cost
-	return nil
-}
-
-// skipAborted passes over a withdrawn frame. No checksum covers the byte that
-// says so, and our own peers never withdraw one; so where damage to that byte
-// could be the cause, or would lose a message, it counts as damage.
-func (l *link) skipAborted() error {
-	if l.extended || l.c.lossless {
-		return fmt.Errorf("%w: it is marked as aborted", msgr2.ErrChecksum)
-	}
-	l.unreserve()
-	return nil
-}
-
-func (l *link) unreserve() {
-	l.c.mu.Lock()
-	defer l.c.mu.Unlock()
-	l.c.freeRecvLocked(l.reserved)
-	l.reserved = 0
-}
-
-// awaitRoomLocked charges cost to the inbox, and pauses the reader until it
-// can. It reports false if the link or the Conn ends first.
-func (l *link) awaitRoomLocked(cost int) bool {
-	c := l.c
-	for waited := false; c.link == l; waited = true {
-		var retry <-chan struct{}
-		if c.inbox.waiting() < c.policy.RecvBytes {
-			if retry = c.recvAccount.cover(&c.m.recvBudget, c.inbox.bytes+cost); retry == nil {
-				c.inbox.bytes += cost
-				return true
-			}
-		}
-		if c.err != nil {
-			break
-		}
-		if !waited {
-			c.m.counters.recvWaits.Inc()
-		}
-		if l.resume == nil {
-			l.resume = make(chan struct{}, 1)
-		}
-		if retry == nil {
-			l.overBudget = 0
-		} else if !waited || l.overBudget == 0 {
-			l.overBudget = c.m.now()
-		}
-		l.paused, l.inBatch = true, false
-		c.startWriterLocked()
-		c.mu.Unlock()
-		select {
-		case <-l.resume:
-		case <-retry:
-		}
-		c.mu.Lock()
-		l.paused = false
-	}
-	return false
-}
-
-func (c *Conn) resumeReadingLocked() {
-	if l := c.link; l != nil && l.paused {
-		select {
-		case l.resume <- struct{}{}:
-		default:
-		}
-	}
-}
-
-// receive takes the message just decoded, and reports whether the caller
-// still has the reading role afterwards.
-func (l *link) receive() (stillReader bool) {
-	c, m, frame := l.c, l.c.m, &l.decoder.Frame
-	seq, more := frame.Header.Seq, l.decoder.More()
-	a := m.pools.newArrival()
-	a.take(frame)
-	a.cost, l.reserved = l.reserved, 0
-
-	c.mu.Lock()
-	l.frames++
-	l.unanswered, l.missing = 0, 0
-	if c.link == l {
-		c.ackLocked(frame.Header.AckSeq)
-	}
-	isReply := c.isOurCall(a.TID)
-	if !isReply && c.inbox.busy && a.cost == 0 {
-		if cost := a.size() + messageOverhead; l.awaitRoomLocked(cost) {
-			a.cost = cost
-		}
-	}
-	if c.link != l || c.err != nil {
-		c.discardAndUnlock(a)
-		return true
-	}
-	if !c.state.Accept(seq) {
-		m.counters.duplicates.Inc()
-		c.discardAndUnlock(a)
-		return true
-	}
-	m.counters.countReceived(frame.WireSize, l.encoder.Secure())
-
-	switch {
-	case isReply:
-		l.replyAndUnlock(a, more)
-	case m.options.Handler == nil:
-		m.counters.dropped.Inc()
-		c.discardAndUnlock(a)
-	case c.inbox.busy:
-		a.compact()
-		c.pushLocked(a)
-		c.mu.Unlock()
-	default:
-		return l.handleAndUnlock(a, more)
-	}
-	return true
-}
-
-func (l *link) replyAndUnlock(a *arrival, more bool) {
-	c := l.c
-	waiter := c.takeCallLocked(a.TID)
-	if waiter == nil {
-		c.m.counters.dropped.Inc()
-		c.discardAndUnlock(a)
-		return
-	}
-	c.freeRecvLocked(a.cost)
-	l.moreToRead = more || l.wokeCallers
-	l.inBatch = l.inBatch || l.moreToRead
+	l.EndBatch()
+	c.settleAndWriteLocked(&fx)
 	c.mu.Unlock()
-	l.wokeCallers = true
-	waiter.reply <- a
+	c.apply(&fx)
 }
 
-func (c *Conn) discardAndUnlock(a *arrival) {
-	c.freeRecvLocked(a.cost)
-	c.mu.Unlock()
-	a.release()
+func (c *Conn) fill(l *link.Link) error {
+	if r := &l.Reader; r.Large && !c.windows {
+		if err := c.pay(l, 2*r.Arrived()+msgr2.GradualStart, 0); err != nil {
+			return err
+		}
+	}
+	return l.Fill()
 }
 
-// control acts on the frame just decoded, which is not a message.
-func (l *link) control() error {
-	c, frame := l.c, &l.decoder.Frame
-	n, err := msgr2.ParseNumber(frame.Tag, frame.Payload)
-	if err != nil {
-		return err
+// expect sees to it that a large frame has memory, before any is set aside for it.
+func (c *Conn) expect(l *link.Link) error {
+	r := &l.Reader
+	if r.Large = true; !c.windows {
+		return c.pay(l, msgr2.GradualStart, 0)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.link != l {
 		return errNotReading
 	}
-	switch tag := frame.Tag; {
-	case tag == msgr2.TagAck:
-		l.frames++
-		c.ackLocked(n)
-	case tag == msgr2.TagKeepalive:
-		l.keepalives++
-		l.quiet = true
-		l.owesEcho, l.echo = true, n
-	case tag == msgr2.TagKeepaliveAck:
-		l.echoes++
-		l.quiet = true
-	case tag == msgr2.TagGoodbye && l.extended:
-		l.peerDone = true
-		c.ackLocked(n)
-		c.endLocked(goodbyeCause(frame.Payload[8:]))
-		l.dropIfDoneLocked()
-	default:
-		return fmt.Errorf("%w: tag %d in an open session", msgr2.ErrMalformed, tag)
+	if err := c.in.Covers(c.laneOf(r.Frame.Header.TID), r.BodySize()); err != nil {
+		// The TID is not checked yet, so damage may be the cause.
+		return fmt.Errorf("%w: %s", msgr2.ErrChecksum, err.Error())
 	}
 	return nil
 }
 
-func (l *link) stopReading(cause error) {
-	c, m := l.c, l.c.m
-	defer m.tasks.Done()
-	if errors.Is(cause, io.EOF) && l.decoder.MidFrame() {
-		cause = fmt.Errorf("the stream ended in the middle of a frame: %w", io.ErrUnexpectedEOF)
+// skipAborted passes over a withdrawn frame. No checksum covers the byte that
+// says so, and our own peers never withdraw one; so where damage to that byte
+// could be the cause, or would lose a message, it counts as damage.
+func (c *Conn) skipAborted(l *link.Link) error {
+	if l.Extended || c.lossless {
+		return fmt.Errorf("%w: it is marked as aborted", msgr2.ErrChecksum)
 	}
-	l.decoder.Release()
-	l.unreserve()
-
-	switch {
-	case errors.Is(cause, msgr2.ErrChecksum):
-		m.counters.checksumErrors.Inc()
-	case errors.Is(cause, msgr2.ErrTooLarge):
-		l.refuse(fmt.Errorf("%w: %w; raise Policy.MaxMessage", ErrTooLarge, cause))
-	case errors.Is(cause, msgr2.ErrMalformed):
-		l.refuse(cause)
-	case errors.Is(cause, errNotReading):
-		l.discardInput()
-	}
+	l.Skip()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l.failLocked(cause)
+	c.in.Refund(&l.Bill)
+	return nil
+}
+
+// A handoff is what the reader must do with a frame, once it has unlocked.
+type handoff struct {
+	tightenFirst bool
+	discard      *inbox.Arrival
+	reply        *inbox.Call
+	handle       *inbox.Arrival
+	timed        clock.Sample
+	err          error
+}
+
+// receive takes the message or fragment just decoded, and reports whether the
+// caller still has the reading role afterwards.
+func (c *Conn) receive(l *link.Link) (stillReader bool, err error) {
+	if !c.windows {
+		if err := c.pay(l, l.Reader.BodySize(), l.Reader.Frame.Header.AckSeq); err != nil {
+			return true, err
+		}
+	}
+	a := l.TakeMessage()
+	if a.Header.Remaining != 0 {
+		a.Tighten()
+	}
+	var next handoff
+	if c.take(l, a, &next); next.tightenFirst {
+		a.Tighten()
+		c.take(l, a, &next)
+	}
+	switch {
+	case next.handle != nil:
+		return c.handleInline(next.handle, next.timed), nil
+	case next.reply != nil:
+		l.Reader.WokeCallers = true
+		next.reply.Done <- struct{}{}
+	case next.discard != nil:
+		next.discard.Release()
+	}
+	return true, next.err
+}
+
+func (c *Conn) take(l *link.Link, a *inbox.Arrival, next *handoff) {
+	lane, more := c.laneOf(a.Header.TID), l.Reader.More()
+	c.mu.Lock()
+	if next.tightenFirst = lane == flow.Requests && c.in.Busy && !a.Tight(); !next.tightenFirst {
+		if whole := c.takeFrameLocked(l, a, lane, next); whole != nil {
+			c.deliverLocked(l, whole, lane, more, next)
+		}
+	}
+	c.mu.Unlock()
+}
+
+// takeFrameLocked returns the message that a completes, if any.
+func (c *Conn) takeFrameLocked(l *link.Link, a *inbox.Arrival, lane flow.Lane, next *handoff) (whole *inbox.Arrival) {
+	h := &a.Header
+	if l.NoteMessage(); c.link == l {
+		c.ackLocked(h.AckSeq)
+	}
+	switch {
+	case c.link != l || c.err != nil:
+	case h.Seq <= c.in.Received: // Ceph leaves gaps where it withdraws a message, so a gap is no error
+		c.m.counters.duplicates.Inc()
+	case c.parting.deaf && lane == flow.Requests:
+		c.refuseLateLocked(h.TID)
+	case c.windows:
+		if whole, next.err = c.in.Add(a, lane); next.err == nil {
+			c.tookLocked(l, h, whole != nil)
+			return whole
+		}
+	default:
+		c.in.AddPaid(&l.Bill)
+		c.tookLocked(l, h, true)
+		return a
+	}
+	c.in.Refund(&l.Bill)
+	next.discard = a
+	return nil
+}
+
+func (c *Conn) tookLocked(l *link.Link, h *msgr2.Header, whole bool) {
+	if !c.parting.deaf {
+		c.in.Received = h.Seq
+	}
+	l.OwesAck = l.OwesAck || c.lossless || h.Flags&msgr2.WantsAck != 0
+	c.m.counters.countReceived(whole, l.Reader.Frame.WireSize, l.Secure())
+}
+
+// deliverLocked finds whom a whole message is for. more says that further input is at hand.
+func (c *Conn) deliverLocked(l *link.Link, a *inbox.Arrival, lane flow.Lane, more bool, next *handoff) {
+	switch {
+	case lane == flow.Replies:
+		if next.reply = c.takeCallLocked(a.Header.TID); next.reply == nil {
+			break
+		}
+		c.in.Pass(a, lane)
+		next.reply.Reply, l.MoreToRead = a, more || l.Reader.WokeCallers
+		l.InBatch = l.InBatch || l.MoreToRead
+		return
+	case c.m.options.Handler != nil:
+		if a.Header.TID&callBit != 0 {
+			c.in.Requests.Unanswered++
+		}
+		if c.in.Busy {
+			c.in.Push(a)
+			c.m.counters.inboxPeak.Observe(c.m.counters.inboxMessages.Add(1))
+			return
+		}
+		c.watchLocked(!l.InBatch)
+		c.in.Busy, c.inline, l.InBatch, l.MoreToRead = true, l, true, more
+		c.in.Begin(a, 0)
+		next.handle, next.timed = a, c.sampler.handler.Next(&c.m.clock)
+		return
+	}
+	c.in.Pass(a, lane)
+	c.m.counters.dropped.Inc()
+	next.discard = a
+}
+
+func (c *Conn) stopReading(l *link.Link, cause error) {
+	defer c.m.tasks.Done()
+	switch cause = l.StopReading(cause); {
+	case errors.Is(cause, msgr2.ErrChecksum):
+		c.m.counters.checksumErrors.Inc()
+	case errors.Is(cause, msgr2.ErrTooLarge):
+		c.refuse(l, fmt.Errorf("%w: %w; raise Policy.MaxMessage", ErrTooLarge, cause))
+	case errors.Is(cause, msgr2.ErrMalformed):
+		c.refuse(l, cause)
+	case errors.Is(cause, errNotReading):
+		l.DiscardInput()
+	}
+	var fx effects
+	c.mu.Lock()
+	c.in.Refund(&l.Bill)
+	c.failLocked(l, cause)
+	c.settleLocked(&fx)
+	c.mu.Unlock()
+	c.apply(&fx)
 }
 
 // refuse ends the Conn over a frame that a replay would only bring again.
-func (l *link) refuse(cause error) {
-	c := l.c
+func (c *Conn) refuse(l *link.Link, cause error) {
 	c.m.counters.protocolErrors.Inc()
-	c.m.warn("protocol", "refused a peer's frame", "peer", l.socket.RemoteAddr().String(), "name", c.peer.String(), "error", cause)
+	c.m.warn("protocol", "refused a peer's frame", "peer", l.Remote.String(), "name", c.peer.String(), "error", cause)
+	var fx effects
 	c.mu.Lock()
 	if c.link == l {
 		c.endLocked(cause)
+		c.out.Halt() // no more credit will be read
 	}
+	c.settleLocked(&fx)
 	c.mu.Unlock()
-	l.discardInput()
-}
-
-// discardInput reads until the peer hangs up, or the link lingers no longer.
-func (l *link) discardInput() {
-	_, _ = io.Copy(io.Discard, l.socket) // it ends only in an error
+	c.apply(&fx)
+	l.DiscardInput()
 }

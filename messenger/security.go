@@ -1,11 +1,7 @@
 package messenger
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 
 	"github.com/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/msgr/messenger/internal/handshake"
@@ -49,12 +45,12 @@ type Security struct {
 	Msgr20 bool
 }
 
-func (s *Security) handshaker(name string) (*handshake.Handshaker, error) {
+func (s *Security) handshaker(name string, windows bool) (*handshake.Handshaker, error) {
 	methods := map[Auth]handshake.Method{AuthNone: handshake.MethodNone, AuthCephx: handshake.MethodCephx}
 	modes := map[Mode]handshake.Mode{ModeCRC: handshake.ModeCRC, ModeSecure: handshake.ModeSecure}
 	var err error
 	config := handshake.Config{
-		Entity: name, Keyring: s.Keyring, Revision0: s.Msgr20,
+		Entity: name, Keyring: s.Keyring, Revision0: s.Msgr20, Windows: windows,
 		ClientMethods: translate(s.DialAuth, methods, &err), ServerMethods: translate(s.ListenAuth, methods, &err),
 		ClientModes: translate(s.DialModes, modes, &err), ServerModes: translate(s.ListenModes, modes, &err),
 		MonitorModes: translate(s.MonitorModes, modes, &err),
@@ -63,38 +59,6 @@ func (s *Security) handshaker(name string) (*handshake.Handshaker, error) {
 		return nil, err
 	}
 	return handshake.New(config)
-}
-
-// checkEntityLocked says whether a dialer that proved entity may resume or replace c.
-func (c *Conn) checkEntityLocked(entity string) error {
-	allowed := entity == c.entity
-	if c.entity == "" && c.peer.Dialed {
-		// A listener proves no name. But one that held our key has said what it is.
-		allowed = !c.keyed || c.peer.couldBe(entity)
-	}
-	if !allowed {
-		return fmt.Errorf("%w: %q asked for that of %q", errNotTheirSession, entity, cmp.Or(c.entity, c.peer.String()))
-	}
-	return nil
-}
-
-// couldBe reports whether a listener of that name would give p's Type and Number.
-func (p Peer) couldBe(entity string) bool {
-	entityType, id, _ := strings.Cut(entity, ".")
-	number, err := strconv.ParseInt(id, 10, 64)
-	if err != nil {
-		number = -1
-	}
-	return entityType == p.Type && (number == p.Number || entity == "mon.") // monitors share one key
-}
-
-// checkListenerLocked keeps a redial that may fall back to AuthNone from
-// replaying, in the clear, to whoever now answers at the address.
-func (c *Conn) checkListenerLocked(shaken *handshake.Result) error {
-	if c.keyed && shaken.Method != handshake.MethodCephx {
-		return &handshake.Error{Kind: handshake.MethodRefused, Err: errors.New("the session began with cephx, which the listener now refuses; it may be an impostor")}
-	}
-	return nil
 }
 
 func translate[Name ~string, Code any](names []Name, known map[Name]Code, err *error) []Code {

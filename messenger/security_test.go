@@ -397,7 +397,7 @@ func clientIdentIn(t *testing.T, recording []byte) msgr2.Ident {
 			t.Fatal(err)
 		}
 		if tag == msgr2.TagClientIdent {
-			id, err := msgr2.ParseIdent(tag, payload)
+			id, err := msgr2.ParseIdent(tag, payload, msgr2.Format{})
 			if err != nil {
 				t.Fatal(err)
 			}

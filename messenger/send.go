@@ -1,31 +1,30 @@
 package messenger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"math"
 
+	"github.com/asyncmsgr/msgr/messenger/internal/flow"
+	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
+	"github.com/asyncmsgr/msgr/messenger/internal/link"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
+	"github.com/asyncmsgr/msgr/messenger/internal/outbox"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// overdraft is how many times Policy.SendBytes a Handler may queue. If both
-// ends flood, each has a full queue of its own, must answer the other's, and
-// sees the acks only after those answers.
-const overdraft = 3
+const (
+	// A Handler's messages pass the other senders that wait, and may queue this
+	// many times Policy.SendBytes. If both ends flood, each has a full queue of
+	// its own, which moves only as its Handler answers the other's.
+	handlerShare = 3
 
-// Once acks are this late, small counted pieces are copied for replay. Each may
-// be a slice of a large read buffer, which Policy.SendBytes does not count.
-const lateAck = 50 * time.Millisecond
-
-// An unacked message is kept for replay.
-type unacked struct {
-	header msgr2.Header
-	body   msgr2.Body
-	cost   int
-	queued time.Duration
-}
+	// A lone lossy message up to this size is written from the sender's own
+	// memory. No socket takes more at once, so a larger one is copied first.
+	largestLent = 4 << 20
+)
 
 // Send queues m, and waits while the queue is full. An error means that m was
 // not queued. On return the caller may reuse m and all that it borrows.
@@ -34,155 +33,170 @@ func (c *Conn) Send(ctx context.Context, m *Message) error {
 	if m.TID&callBit != 0 {
 		return notSent(errors.New("a TID with the top bit set belongs to Call; answer with Reply, or clear the TID"))
 	}
-	return c.send(ctx, m, m.TID, sendPlain, nil)
+	var s sending
+	s.draft(m, m.TID)
+	return c.send(ctx, &s)
 }
 
 // Reply is Send with the TID of a request. It may follow the Handler's return.
+// The reply to a Call never waits for the peer's Handler. If it is too large for
+// the peer, that Call fails too.
 func (c *Conn) Reply(ctx context.Context, tid uint64, m *Message) error {
 	if c.isOurCall(tid) {
 		return notSent(errors.New("the TID is not of a request that came on this Conn"))
 	}
-	return c.send(ctx, m, tid, sendReply, nil)
+	s := sending{isReply: true}
+	if s.draft(m, tid); tid&callBit != 0 {
+		s.Lane = flow.Replies
+	}
+	if s.Lane == flow.Replies && s.Size > c.peerMaxMessage && s.Size <= c.policy.MaxMessage {
+		notice := sending{isReply: true, Draft: outbox.Draft{Lane: s.Lane, Header: msgr2.Header{TID: tid, Flags: msgr2.ReplyTooLarge}}}
+		_ = c.send(ctx, &notice) // the size is the error to report
+	}
+	return c.send(ctx, &s)
 }
 
-type sendKind bool
+// A sending is one message on its way into the outbox.
+type sending struct {
+	outbox.Draft
+	isReply bool
+	call    *inbox.Call
+}
 
-const sendPlain, sendReply sendKind = false, true
+func (s *sending) draft(m *Message, tid uint64) {
+	s.Header = msgr2.Header{TID: tid, Type: m.Type, Priority: m.Priority, Version: m.Version, CompatVersion: m.CompatVersion}
+	s.Body.Front, s.Body.Middle, s.Body.Data = stack.Borrow(m.Front), stack.Borrow(m.Middle), m.Data
+	s.Size = s.Body.Len()
+}
 
-func notSent(cause error) error { return fmt.Errorf("%w: %w", ErrNotSent, cause) }
-
-func outcomeUnknown(cause error) error { return fmt.Errorf("%w: %w", ErrOutcomeUnknown, cause) }
-
-// send queues m under tid or, if waiter is not nil, under a new TID of Call's.
-func (c *Conn) send(ctx context.Context, m *Message, tid uint64, kind sendKind, waiter *call) error {
-	body := &msgr2.Body{Front: stack.Borrow(m.Front), Middle: stack.Borrow(m.Middle), Data: m.Data}
-	size := body.Len()
-	if size > c.policy.MaxMessage {
-		return notSent(fmt.Errorf("%w: %d bytes, and Policy.MaxMessage is %d", ErrTooLarge, size, c.policy.MaxMessage))
+// send takes the lock once for a message that can leave now, which most can.
+// Any other is copied with the lock free, once there is room for it.
+func (c *Conn) send(ctx context.Context, s *sending) error {
+	switch {
+	case s.Size > c.policy.MaxMessage:
+		return notSent(fmt.Errorf("%w: %d bytes, and Policy.MaxMessage is %d", ErrTooLarge, s.Size, c.policy.MaxMessage))
+	case s.Size > c.peerMaxMessage:
+		return notSent(fmt.Errorf("%w: %d bytes, and the peer's Policy.MaxMessage is %d", ErrTooLarge, s.Size, c.peerMaxMessage))
+	case s.Small() && !c.secure.Load():
+		s.Body.Sum()
 	}
-	if !c.secure.Load() {
-		body.Sum()
-	}
-	cost := size + messageOverhead
+	ended := waitError(ctx)
 
+	var fx effects
 	c.mu.Lock()
-	if err := c.awaitRoomLocked(ctx, cost, kind); err != nil {
-		c.mu.Unlock()
-		return notSent(err)
-	}
-	if waiter != nil {
-		tid = c.registerLocked(waiter)
-	}
-	c.state.Sent++
-	header := msgr2.Header{
-		Seq: c.state.Sent, TID: tid,
-		Type: m.Type, Priority: m.Priority, Version: m.Version, CompatVersion: m.CompatVersion,
-	}
-	if c.lossless {
-		kept := c.replay.Push()
-		kept.header, kept.cost, kept.queued = header, cost, c.m.now()
-		copyUpTo := 0
-		if kept.queued-c.replay.At(0).queued >= lateAck {
-			copyUpTo = smallPiece
-		}
-		kept.body.Retain(body, &c.m.pools.memory, copyUpTo)
-		c.unackedBytes += cost
-		body = &kept.body
-	}
-	l := c.link
-	if l == nil {
-		c.redialIfDueLocked()
-		c.mu.Unlock()
+	err := cmp.Or(c.refusalLocked(s.Lane), ended)
+	admitted := err == nil && c.admitLocked(s)
+	gone := admitted && c.sendNowLocked(s, &fx)
+	c.mu.Unlock()
+	if gone {
+		c.apply(&fx)
 		return nil
 	}
-	l.queueLocked(&header, body)
-	l.dispatchAndUnlock()
+	if err == nil && !admitted {
+		err = c.awaitRoom(ctx, s)
+	}
+	if err == nil {
+		err = c.queue(s)
+	}
+	if err != nil {
+		return notSent(err)
+	}
 	return nil
 }
 
-// sendLevelLocked is what counts against Policy.SendBytes. A lossless message
-// is also unwritten at first, but a peer could acknowledge what it never read.
-func (c *Conn) sendLevelLocked() int {
-	if c.link == nil {
-		return c.unackedBytes
+// refusalLocked returns why nothing more may enter a lane, if that is so.
+func (c *Conn) refusalLocked(lane flow.Lane) error {
+	if lane == flow.Requests && c.parting.refusal != nil {
+		return c.parting.refusal
 	}
-	return max(c.unackedBytes, c.link.unwritten)
+	return c.err
 }
 
-func (c *Conn) awaitRoomLocked(ctx context.Context, cost int, kind sendKind) error {
-	for waited := false; ; waited = true {
-		if err := c.refusalLocked(ctx); err != nil {
-			return err
-		}
-		var retry <-chan struct{}
-		level, limit := c.sendLevelLocked(), c.policy.SendBytes
-		if level < limit || level < overdraft*limit && (kind == sendReply || handlerOf(ctx) != nil) {
-			if retry = c.sendAccount.cover(&c.m.sendBudget, level+cost); retry == nil {
-				return nil
-			}
-		}
-		if !waited {
-			c.m.counters.sendWaits.Inc()
-		}
-		c.startWriterLocked()
-		if err := c.waitLocked(ctx, retry); err != nil {
-			return err
+// admitLocked ranks s, and sets room aside for it if it need not wait.
+func (c *Conn) admitLocked(s *sending) bool {
+	if c.policy.ByPriority {
+		if s.Rank = int(s.Header.Priority); s.Lane == flow.Replies {
+			s.Rank = max(s.Rank, int(c.in.Priority(s.Header.TID)))
 		}
 	}
+	return c.out.TryAdmit(&s.Draft, c.requestFor(s, s.isReply))
 }
 
-// settleSendLocked follows a fall in the send level.
-func (c *Conn) settleSendLocked() {
-	c.sendAccount.trim(&c.m.sendBudget, c.sendLevelLocked())
-	c.notifyLocked()
+func (c *Conn) requestFor(s *sending, byHandler bool) flow.Request {
+	if byHandler {
+		return flow.Request{Cost: s.Cost(), Limit: handlerShare * c.policy.SendBytes, Rank: s.Rank + math.MaxUint16 + 1}
+	}
+	return flow.Request{Cost: s.Cost(), Limit: c.policy.SendBytes, Rank: s.Rank}
 }
 
-// ackLocked forgets the messages up to seq.
-func (c *Conn) ackLocked(seq uint64) {
-	if !c.lossless {
-		return
+// sendNowLocked reports false if s must wait in the outbox.
+func (c *Conn) sendNowLocked(s *sending, fx *effects) bool {
+	l := c.link
+	switch {
+	case l == nil || !l.CanStage() || !c.out.Clear(&s.Draft):
+		return false
+	case s.Small():
+		c.commitLocked(s)
+		c.stageLocked(l, &s.Draft, fx)
+	case !c.lossless && !l.Writing && s.Size <= largestLent:
+		c.commitLocked(s)
+		c.out.Push(c.m.pools.sends.Borrow(&s.Draft, c.m.clock.Now()))
+		c.takeWritingLocked(fx)
+	default:
+		return false
 	}
-	freed := c.state.Ack(seq)
-	if freed == 0 {
-		return
-	}
-	timed := c.ackSampler.next(c.m)
-	if timed.picked() {
-		c.m.counters.ackWait.Observe(timed.start - c.replay.At(0).queued)
-	}
-	for range freed {
-		c.dropOldestLocked()
-	}
-	c.settleSendLocked()
-	if timed.picked() {
-		c.m.counters.handleAck.Observe(c.m.now() - timed.start)
+	return true
+}
+
+// commitLocked follows the decision that s will be sent.
+func (c *Conn) commitLocked(s *sending) {
+	if s.call != nil {
+		c.openCallLocked(s.call)
+		s.Header.TID, s.Ticket = s.call.TID, &s.call.Ticket
+	} else if s.isReply {
+		c.in.Reply(s.Header.TID, s.Lane == flow.Replies)
 	}
 }
 
-func (c *Conn) dropOldestLocked() {
-	oldest := c.replay.Pop()
-	oldest.body.Release()
-	c.unackedBytes -= oldest.cost
-}
-
-// deliveredLocked returns the last message that we need no longer worry about.
-func (c *Conn) deliveredLocked() uint64 {
+// stageLocked frames a small message into the link's open batch, past the outbox's queue.
+func (c *Conn) stageLocked(l *link.Link, d *outbox.Draft, fx *effects) {
+	var kept *outbox.Message
 	if c.lossless {
-		return c.state.Acked
+		kept = c.m.pools.sends.Keep(d, c.m.clock.Now())
 	}
-	return c.written
+	c.out.Pass(d, kept)
+	b := l.Stage(d, c.in.Received)
+	if kept == nil {
+		b.Room[d.Lane] += d.Cost()
+	}
+	if timed := c.sampler.queue.Next(&c.m.clock); timed.Picked() && b.Queued == 0 {
+		b.Queued = timed.Start
+	}
+	switch l.WhoWrites() {
+	case link.Sender:
+		c.takeWritingLocked(fx)
+	case link.Goroutine:
+		c.startWriterLocked()
+	}
 }
 
-// Flush waits until the peer has acknowledged all messages queued so far or,
-// on a lossy Conn, until the socket has taken them.
-func (c *Conn) Flush(ctx context.Context) error {
+// queue puts s, for which room is set aside, in the outbox.
+func (c *Conn) queue(s *sending) error {
+	kept := c.m.pools.sends.Keep(&s.Draft, c.m.clock.Now())
+	var fx effects
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	for last := c.state.Sent; c.deliveredLocked() < last; {
-		c.startWriterLocked()
-		if err := c.waitLocked(ctx, nil); err != nil {
-			return outcomeUnknown(err)
+	err := c.refusalLocked(s.Lane)
+	if err == nil {
+		c.commitLocked(s)
+		kept.Header.TID, kept.Ticket = s.Header.TID, s.Ticket
+		if c.out.Push(kept); c.link == nil && c.out.Stats().Messages == 1 {
+			c.syncSession() // it may be our turn to dial
 		}
+	} else {
+		c.out.Discard(kept)
 	}
-	return nil
+	c.settleAndWriteLocked(&fx)
+	c.mu.Unlock()
+	c.apply(&fx)
+	return err
 }

@@ -3,76 +3,82 @@ package messenger
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 )
 
-// closeLinger is all the time that Close gives a socket to write its last bytes.
-const closeLinger = 250 * time.Millisecond
+// A phase is a stage in the life of a Messenger. It only rises.
+type phase int
+
+const (
+	serving    phase = iota
+	draining         // peers send nothing new, and what they sent is worked off
+	delivering       // nor do we, and what we sent is confirmed
+	closing
+)
+
+func (m *Messenger) present() phase {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.phase
+}
+
+func (m *Messenger) enter(p phase) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.phase = max(m.phase, p)
+}
 
 // Close ends every listener and Conn, and drops what is queued unless it can
 // leave at once. It waits for the Messenger's own goroutines, but not for
-// calls of the Handler or OnEvent, so those may call it.
+// the application's callbacks, so those may call it.
 func (m *Messenger) Close() error {
 	m.closeOnce.Do(func() {
-		m.mu.Lock()
-		m.closing = true
-		listeners := m.listeners
-		m.listeners = nil
-		m.mu.Unlock()
-		for _, l := range listeners {
-			l.Close()
-		}
+		m.enter(closing)
+		m.connector.CloseListeners()
 		for _, c := range m.allConns() {
-			c.mu.Lock()
-			c.dropInboxLocked()
-			c.endLocked(errMessengerClosed)
-			if c.link != nil {
-				c.link.limitLingerLocked(closeLinger)
-			}
-			c.mu.Unlock()
+			c.close(errMessengerClosed, closeLinger)
 		}
-		m.stop()
+		m.stop(errMessengerClosed)
 		m.tasks.Wait()
 		if m.ownsStack {
 			m.options.Stack.Close()
 		}
 		m.published.Remove()
+		m.logQueue.Flush(closeLinger)
 	})
 	return nil
 }
 
-// Shutdown refuses new Conns, and closes each open one once the messages and
-// Calls that it had are done with and what it sent is delivered. Lossless
-// Conns still reconnect meanwhile. When all are closed, or ctx ends, it calls
-// Close. If anything was left over, the error is a [*ShutdownError].
+// Shutdown closes the Messenger without losing a message. It refuses new peers,
+// and tells the others to send no new requests: there, Send and Call fail with
+// [ErrDraining]. It waits until all that they sent is handled and all their
+// Calls are answered; meanwhile this Messenger can still send, call and dial.
+// Then it waits until its own Calls have returned, and the peers have all that
+// it sent. When that is done, or ctx ends, it calls Close. If anything was left
+// over, the error is a [*ShutdownError].
+//
+// A retained message with a TID is waited for until its Reply or Release. One
+// without is waited for until 5 s pass in which none of its Conn's is released.
 //
 // A Handler that calls Shutdown must pass its own context's values, or it
 // waits for itself: use [context.WithoutCancel].
 func (m *Messenger) Shutdown(ctx context.Context) error {
-	m.mu.Lock()
-	m.closing = true
-	m.mu.Unlock()
-	caller := handlerOf(ctx)
-	var all []*drain
-	for _, c := range m.allConns() {
-		all = append(all, c.startDrain(c == caller))
-	}
-	left := slices.Clone(all)
-	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
-		if left = slices.DeleteFunc(left, (*drain).advance); len(left) == 0 || sleep(ctx, pause, nil) != nil {
-			break
+	s := &shutdown{caller: handlerOf(ctx), began: m.clock.Now(), endedBefore: make(map[*Conn]bool)}
+	report := &ShutdownError{}
+	for s.phase = draining; s.phase <= closing && report.Cause == nil; s.phase++ {
+		m.enter(s.phase)
+		for pause := 100 * time.Microsecond; !s.step(m.allConns()) && report.Cause == nil; pause = min(2*pause, 20*time.Millisecond) {
+			if clock.Sleep(ctx, pause, nil) != nil {
+				report.Cause = clock.ContextError(ctx)
+			}
 		}
 	}
-
-	report := &ShutdownError{}
-	if len(left) > 0 {
-		report.Cause = contextError(ctx)
-	}
-	for _, d := range all {
-		if u := d.leftover(); u.Undelivered > 0 || u.Unhandled > 0 {
-			report.Conns = append(report.Conns, u)
+	for _, c := range s.conns {
+		if left := c.leftover(c == s.caller, s.endedBefore[c]); left.Undelivered > 0 || left.Unhandled > 0 {
+			report.Conns = append(report.Conns, left)
 		}
 	}
 	m.Close()
@@ -82,65 +88,26 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 	return report
 }
 
-// A drain takes one Conn through Shutdown. Its goals are fixed in advance, so
-// that a peer which never stops sending cannot hold it open.
-type drain struct {
-	c           *Conn
-	ownHandler  bool // its Handler is the caller of Shutdown
-	endedBefore bool
-	handled     uint64
-	lastCall    uint64
-	flushing    bool
-	sent        uint64
+// A shutdown is one call of Shutdown.
+type shutdown struct {
+	phase       phase
+	caller      *Conn // whose Handler called it, if any
+	began       time.Duration
+	conns       []*Conn // all that it has met
+	endedBefore map[*Conn]bool
 }
 
-func (c *Conn) startDrain(ownHandler bool) *drain {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	d := &drain{c: c, ownHandler: ownHandler, endedBefore: c.err != nil && c.link == nil, handled: c.inbox.handled + 1, lastCall: c.lastCall}
-	for a := c.inbox.first; a != nil; a = a.next {
-		d.handled++
-	}
-	return d
-}
-
-// advance reports whether the Conn is done.
-func (d *drain) advance() bool {
-	c := d.c
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	handlerBusy := c.inbox.busy && !d.ownHandler
-	if !d.flushing && (!handlerBusy || c.inbox.handled >= d.handled) && !d.callsOpen() {
-		d.flushing, d.sent = true, c.state.Sent
-	}
-	if d.flushing && c.deliveredLocked() >= d.sent {
-		c.endLocked(errMessengerClosed)
-		handlerBusy = c.inbox.busy && !d.ownHandler
-	}
-	return c.err != nil && c.link == nil && !handlerBusy
-}
-
-func (d *drain) callsOpen() bool {
-	for tid := range d.c.calls {
-		if tid&^d.c.callRange() <= d.lastCall {
-			return true
+// step reports whether all of conns are through the present phase.
+func (s *shutdown) step(conns []*Conn) (done bool) {
+	first := len(s.conns) == 0
+	done = true
+	for _, c := range conns {
+		if _, met := s.endedBefore[c]; !met {
+			s.conns, s.endedBefore[c] = append(s.conns, c), first && c.gone()
 		}
+		done = c.drainStep(s) && done
 	}
-	return false
-}
-
-func (d *drain) leftover() Leftover {
-	c := d.c
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	left := Leftover{Peer: c.peer, Unhandled: c.inbox.messages}
-	if c.inbox.onMessage && !d.ownHandler {
-		left.Unhandled++
-	}
-	if !d.endedBefore {
-		left.Undelivered = int(c.state.Sent - c.deliveredLocked())
-	}
-	return left
+	return done
 }
 
 // A ShutdownError says what Shutdown could not finish.
@@ -153,11 +120,11 @@ type ShutdownError struct {
 type Leftover struct {
 	Peer Peer
 
-	// Undelivered counts the last messages sent, which were not acknowledged
-	// or, on a lossy Conn, not written. They may or may not have arrived.
+	// Undelivered counts the last messages sent, which the peer has not
+	// confirmed. They may or may not have arrived.
 	Undelivered int
 
-	// Unhandled counts the messages received that the Handler did not finish.
+	// Unhandled counts the messages received that were not handled to the end, or not answered.
 	Unhandled int
 }
 

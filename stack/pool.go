@@ -29,6 +29,9 @@ type pooled struct {
 
 func (p *pooled) Recycle() { p.home.Put(p) }
 
+// Size tells the messenger how much memory a slice of this Buffer keeps alive.
+func (p *pooled) Size() int { return len(p.memory) }
+
 // Alloc returns a counted Buffer of n bytes, whose contents are undefined.
 func (p *Pool) Alloc(n int) Buffer {
 	if p == nil || n > 1<<largestClassBits {

@@ -17,6 +17,7 @@ const (
 
 	featureRevision1 = 1 << 0
 	featureExtended  = 1 << 62 // ours: the peer is this library
+	featureWindows   = 1 << 61 // ours: it keeps to windows
 )
 
 // A foreigner is another protocol, known by its first bytes, in which ? is a hex digit.

@@ -66,6 +66,7 @@ type Config struct {
 	MonitorModes                 []Mode // if set, for cephx to a Ceph monitor
 
 	Revision0 bool // offer only msgr2.0
+	Windows   bool // offer windows
 }
 
 // A Handshaker shakes hands for one messenger. It is safe for concurrent use.
@@ -97,6 +98,9 @@ func New(c Config) (*Handshaker, error) {
 	h.monitorModes = slices.Clone(c.MonitorModes)
 	if !c.Revision0 {
 		h.supported |= featureRevision1
+	}
+	if c.Windows {
+		h.supported |= featureWindows
 	}
 	if h.client, err = newOffers(c.ClientMethods, c.ClientModes, c.Keyring != nil); err != nil {
 		return nil, fmt.Errorf("authentication when dialling: %w", err)

@@ -37,8 +37,8 @@ type Result struct {
 	Method   Method
 	Mode     Mode
 
-	Revision1 bool
-	Extended  bool // the peer is this library too
+	msgr2.Format
+	Extended bool // the peer is this library too
 
 	wallet  *auth.Wallet
 	granted *auth.Credentials
@@ -90,7 +90,8 @@ func (h *Handshaker) greet(socket io.ReadWriter, peer denc.Addr, frameLimit int)
 		return nil, err
 	}
 	x.Revision1, x.Extended = features&featureRevision1 != 0, features&featureExtended != 0
-	x.Framer = msgr2.NewFramer(x.wire, msgr2.Format{Revision1: x.Revision1}, &h.memory)
+	x.Windows = x.Extended && features&featureWindows != 0
+	x.Framer = msgr2.NewFramer(x.wire, x.Format, &h.memory)
 	if err := x.Framer.WriteFrame(msgr2.TagHello, denc.AppendAddr([]byte{h.ownType}, peer)); err != nil {
 		return nil, err
 	}

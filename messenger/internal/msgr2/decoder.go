@@ -43,7 +43,8 @@ const (
 	// NeedInput means that every byte so far is used: call Fill.
 	NeedInput Step = iota
 	// Announced means that a message above SmallMessage has begun, and that
-	// nothing is allocated for it yet. BodySize gives its size.
+	// nothing is allocated for it yet. BodySize gives its size, and the
+	// Frame's header has its TID, which nothing has checked so far.
 	Announced
 	// Complete means that Frame is whole and checked.
 	Complete
@@ -55,6 +56,7 @@ type phase uint8
 
 const (
 	inPreamble phase = iota
+	inTID            // the start of the header of a frame to announce
 	inHead           // all segments but data; everything, if sealed
 	inData
 	inEpilogue
@@ -62,7 +64,8 @@ const (
 
 // A Decoder reads one direction of a socket. After an error it is good only for Release.
 type Decoder struct {
-	Frame Frame
+	Frame    Frame
+	Received uint64 // bytes, by Fill
 
 	format     Format
 	cipher     *gcm // nil in checksum mode
@@ -93,6 +96,7 @@ type Source interface {
 func (d *Decoder) Fill(src Source) (err error) {
 	const nextStart = 128 // lets the read that ends a large frame announce the next
 	d.in.pieces, err = src.ReadBuffers(d.in.pieces, max(readSize, d.Missing()+nextStart))
+	d.Received += uint64(d.in.pieces.Len())
 	return err
 }
 
@@ -137,13 +141,41 @@ func (d *Decoder) Next() (Step, error) {
 			return NeedInput, err
 		}
 		if d.preamble.bodySize() > SmallMessage {
-			return Announced, nil
+			d.phase = inTID
 		}
+	}
+	if d.phase == inTID {
+		return d.announce(), nil
 	}
 	if d.cipher != nil {
 		return d.nextSealed()
 	}
 	return d.nextChecksummed()
+}
+
+// announce reads as far as the TID, so that the caller knows whose memory the message needs.
+func (d *Decoder) announce() Step {
+	const tidEnd = 16
+	header := d.start[preambleSize:]
+	if d.cipher == nil || !d.format.Revision1 {
+		part, ok := d.in.take(tidEnd)
+		if !ok {
+			return NeedInput
+		}
+		if d.cipher == nil {
+			copy(header, part.Bytes())
+			d.in.startJoined(d.need, header[:tidEnd])
+		} else {
+			sealed := append(header[:preambleSize], part.Bytes()...)
+			d.left += preambleSize
+			d.in.startJoined(d.left, sealed)
+			plain := make([]byte, len(sealed))
+			d.cipher.peek(plain, sealed)
+			header = plain[preambleSize:]
+		}
+	}
+	d.phase, d.Frame.Header.TID = inHead, le.Uint64(header[8:])
+	return Announced
 }
 
 // begin checks a preamble, and works out the size of what follows.
@@ -166,6 +198,8 @@ func (d *Decoder) begin(start []byte) error {
 		return fmt.Errorf("%w: %d bytes with tag %d, over the limit of %d", ErrMalformed, first, p.tag, d.maxControl)
 	case p.tag == TagMessage && d.maxMessage < 0:
 		return fmt.Errorf("%w: a message before the end of the handshake", ErrMalformed)
+	case d.format.Windows && p.bodySize() > MaxFragment:
+		return fmt.Errorf("%w: a fragment of %d bytes, over the limit of %d", ErrMalformed, p.bodySize(), MaxFragment)
 	case p.tag == TagMessage && p.bodySize() > d.maxMessage:
 		return fmt.Errorf("%w: a message of %d bytes, over the limit of %d", ErrTooLarge, p.bodySize(), d.maxMessage)
 	}
@@ -288,7 +322,7 @@ func (d *Decoder) splitHead(head stack.Buffer) error {
 		d.keepPayload(first, nil)
 		return nil
 	}
-	f.Header.parse(first)
+	f.Header.parse(first, d.format)
 	f.Front, f.Middle = nil, nil
 	if len(rest) > 0 {
 		n := p.lengths[segFront]
@@ -345,7 +379,7 @@ func (d *Decoder) nextSealed() (Step, error) {
 		f.Head = stack.Buffer{}
 		return d.finish(status)
 	}
-	f.Header.parse(first)
+	f.Header.parse(first, d.format)
 	segment := func(i int) stack.Buffer {
 		start := offset
 		offset += padded(p.lengths[i])

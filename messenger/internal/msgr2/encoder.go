@@ -18,7 +18,7 @@ type Body struct {
 func (b *Body) Len() int { return b.Front.Len() + b.Middle.Len() + b.Data.Len() }
 
 // Sum computes the checksums ahead of encoding, so that a sender can do it
-// outside its locks, and once for any number of replays.
+// outside its locks.
 func (b *Body) Sum() {
 	if b.summed {
 		return
@@ -30,37 +30,26 @@ func (b *Body) Sum() {
 	b.sums, b.summed = [...]uint32{segmentCRC(b.Front.Bytes()), segmentCRC(b.Middle.Bytes()), data}, true
 }
 
-// Retain makes b a counted copy of src. It reuses the capacity of b.Data.
-// Counted pieces of up to copyUpTo bytes are copied, as borrowed ones are.
-func (b *Body) Retain(src *Body, pool *stack.Pool, copyUpTo int) {
-	*b = Body{Data: b.Data[:0], sums: src.sums, summed: src.summed}
-	if src.Front.Len() > 0 {
-		b.Front = pool.Retain(src.Front)
+// Slice makes b a view of n bytes of src from offset on, with the three parts
+// taken as one run. It reuses the capacity of b.Data.
+func (b *Body) Slice(src *Body, offset, n int) {
+	next := func(piece stack.Buffer) stack.Buffer {
+		start := min(offset, piece.Len())
+		end := min(start+n, piece.Len())
+		offset, n = offset-start, n-(end-start)
+		return piece.Slice(start, end)
 	}
-	if src.Middle.Len() > 0 {
-		b.Middle = pool.Retain(src.Middle)
-	}
-	for _, piece := range src.Data {
-		if piece.Len() <= copyUpTo {
-			piece = stack.Borrow(piece.Bytes())
-		}
-		if piece.Len() > 0 {
-			b.Data = append(b.Data, pool.Retain(piece))
+	*b = Body{Front: next(src.Front), Middle: next(src.Middle), Data: b.Data[:0]}
+	for i := 0; i < len(src.Data) && n > 0; i++ {
+		if part := next(src.Data[i]); part.Len() > 0 {
+			b.Data = append(b.Data, part)
 		}
 	}
 }
 
-// Release undoes Retain.
-func (b *Body) Release() {
-	b.Front.Release()
-	b.Middle.Release()
-	b.Data.Release()
-	clear(b.Data)
-	*b = Body{Data: b.Data[:0]}
-}
-
-// An Encoder frames one direction of a socket. Its frames must be written in
-// the order they were made. It fails only when its nonces are used up.
+// An Encoder frames one direction of a socket. Framing changes only the Output,
+// so several goroutines may frame at once. Seal is for one at a time, in the
+// order of writing.
 type Encoder struct {
 	format Format
 	cipher *gcm // nil in checksum mode
@@ -70,33 +59,46 @@ type Encoder struct {
 func (e *Encoder) Secure() bool { return e.cipher != nil }
 
 // Control appends a frame of one segment.
-func (e *Encoder) Control(out *Output, tag Tag, payload []byte) error {
+func (e *Encoder) Control(out *Output, tag Tag, payload []byte) {
 	p := preamble{tag: tag, count: 1, lengths: [maxSegments]int{len(payload)}}
 	p.encode()
-	return e.frame(out, &p, payload, &Body{})
+	e.frame(out, &p, payload, &Body{})
 }
 
 // Message appends a message. Until out.Own, out may borrow what body borrows.
-func (e *Encoder) Message(out *Output, h *Header, body *Body) error {
+func (e *Encoder) Message(out *Output, h *Header, body *Body) {
 	out.last.announceMessage(body.Front.Len(), body.Middle.Len(), body.Data.Len())
 	var header [headerSize]byte
 	h.put(header[:])
-	return e.frame(out, &out.last, header[:], body)
+	e.frame(out, &out.last, header[:], body)
 }
 
-func (e *Encoder) frame(out *Output, p *preamble, first []byte, body *Body) error {
-	const mostOperations = 3
+// Seal encrypts the frames in out, and must come before they are written.
+// It fails only when the socket's nonces are used up.
+func (e *Encoder) Seal(out *Output) error {
+	if len(out.unsealed) == 0 {
+		return nil
+	}
+	if e.cipher.left < uint64(len(out.unsealed)) {
+		return errNoncesSpent
+	}
+	for _, plain := range out.unsealed {
+		e.cipher.seal(plain)
+	}
+	clear(out.unsealed)
+	out.unsealed = out.unsealed[:0]
+	return nil
+}
+
+func (e *Encoder) frame(out *Output, p *preamble, first []byte, body *Body) {
 	switch {
 	case e.cipher == nil:
 		e.checksummed(out, p, first, body)
-	case e.cipher.left < mostOperations:
-		return errNoncesSpent
 	case e.format.Revision1:
-		e.sealed21(out, p, first, body)
+		sealed21(out, p, first, body)
 	default:
-		e.sealed20(out, p, first, body)
+		sealed20(out, p, first, body)
 	}
-	return nil
 }
 
 func (e *Encoder) checksummed(out *Output, p *preamble, first []byte, body *Body) {
@@ -140,31 +142,27 @@ func (e *Encoder) checksummed(out *Output, p *preamble, first []byte, body *Body
 	}
 }
 
-func (e *Encoder) sealed21(out *Output, p *preamble, first []byte, body *Body) {
-	start := out.grow(sealedStartSize)
+func sealed21(out *Output, p *preamble, first []byte, body *Body) {
+	start := out.growSealed(sealedStartSize)
 	p.put(start)
 	inline := start[preambleSize : preambleSize+inlineSize]
 	n := copy(inline, first)
 	clear(inline[n:])
-	e.cipher.seal(start)
 
 	if rest := first[n:]; len(rest) > 0 {
-		dst := out.grow(padded(len(rest)) + gcmTagSize)
+		dst := out.growSealed(padded(len(rest)) + gcmTagSize)
 		putPadded(dst, rest)
-		e.cipher.seal(dst)
 	}
 	if p.count > 1 {
-		dst := out.grow(sealedBodySize(p))
+		dst := out.growSealed(sealedBodySize(p))
 		putBody(dst, body, statusComplete)
-		e.cipher.seal(dst)
 	}
 }
 
-func (e *Encoder) sealed20(out *Output, p *preamble, first []byte, body *Body) {
-	dst := out.grow(preambleSize + padded(len(first)) + sealedBodySize(p))
+func sealed20(out *Output, p *preamble, first []byte, body *Body) {
+	dst := out.growSealed(preambleSize + padded(len(first)) + sealedBodySize(p))
 	p.put(dst)
 	putBody(putPadded(dst[preambleSize:], first), body, 0)
-	e.cipher.seal(dst)
 }
 
 // sealedBodySize covers the segments after the first, the epilogue and the tag.

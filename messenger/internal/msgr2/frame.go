@@ -15,7 +15,7 @@ import (
 // A Tag is the kind of a frame.
 type Tag uint8
 
-// Ceph's tags, and one of our own.
+// Ceph's tags, and our own.
 const (
 	TagHello Tag = iota + 1
 	TagAuthRequest
@@ -41,11 +41,16 @@ const (
 	// TagGoodbye ends a session for good; its payload is that of an ack, then
 	// a byte that says why. Only a peer whose banner has our extension bit gets it.
 	TagGoodbye Tag = 0xc0
+
+	// These go only to a peer that has agreed on windows.
+	TagUpdate  Tag = 0xc1 // see Update
+	TagRefusal Tag = 0xc2 // see Refusal
 )
 
 // A Format is what the two banners agreed on.
 type Format struct {
 	Revision1 bool // msgr2.1, not 2.0
+	Windows   bool // both ends keep to windows, and send large messages in fragments
 }
 
 // Every decoding error wraps one of these.
@@ -168,7 +173,27 @@ func (p *preamble) parse(src []byte) error {
 type Header struct {
 	Seq, TID, AckSeq                       uint64
 	Type, Priority, Version, CompatVersion uint16
+
+	// These are zero unless windows were agreed. They lie in bytes that Ceph leaves unused.
+	Remaining uint32 // bytes of the message that follow in later frames
+	Flags     Flags
 }
+
+// Flags say what a message frame is, besides the whole or the start of a message.
+type Flags uint16
+
+const (
+	// Continues marks each fragment of a message but the first.
+	Continues Flags = 1 << iota
+	// WantsAck asks for an ack at once, on a lossy session too.
+	WantsAck
+	// ReplyTooLarge marks an empty message that stands for a reply over the caller's limit.
+	ReplyTooLarge
+)
+
+// MaxFragment is the largest body of one frame where windows were agreed.
+// It has room for a header of the application's beside 1 MiB of data.
+const MaxFragment = 1<<20 + 64<<10
 
 func (h *Header) put(dst []byte) {
 	const completeAndUnsigned = 3 // the flags that Ceph sends
@@ -178,14 +203,15 @@ func (h *Header) put(dst []byte) {
 	le.PutUint16(dst[16:], h.Type)
 	le.PutUint16(dst[18:], h.Priority)
 	le.PutUint16(dst[20:], h.Version)
-	clear(dst[22:28])
+	le.PutUint32(dst[22:], h.Remaining)
+	le.PutUint16(dst[26:], 0)
 	le.PutUint64(dst[28:], h.AckSeq)
 	dst[36] = completeAndUnsigned
 	le.PutUint16(dst[37:], h.CompatVersion)
-	clear(dst[39:])
+	le.PutUint16(dst[39:], uint16(h.Flags))
 }
 
-func (h *Header) parse(src []byte) {
+func (h *Header) parse(src []byte, format Format) {
 	src = src[:headerSize]
 	h.Seq = le.Uint64(src[0:])
 	h.TID = le.Uint64(src[8:])
@@ -194,4 +220,7 @@ func (h *Header) parse(src []byte) {
 	h.Version = le.Uint16(src[20:])
 	h.AckSeq = le.Uint64(src[28:])
 	h.CompatVersion = le.Uint16(src[37:])
+	if format.Windows {
+		h.Remaining, h.Flags = le.Uint32(src[22:]), Flags(le.Uint16(src[39:]))
+	}
 }

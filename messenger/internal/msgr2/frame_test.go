@@ -18,7 +18,10 @@ type layout struct {
 	secure bool
 }
 
-var layouts = []layout{{Format{true}, false}, {Format{true}, true}, {Format{false}, false}, {Format{false}, true}}
+var layouts = []layout{
+	{Format{Revision1: true}, false}, {Format{Revision1: true}, true}, {Format{}, false}, {Format{}, true},
+	{Format{Revision1: true, Windows: true}, false}, {Format{Revision1: true, Windows: true}, true},
+}
 
 func (l layout) String() string { return fmt.Sprintf("revision1=%v,secure=%v", l.Revision1, l.secure) }
 
@@ -94,22 +97,21 @@ func encodeAll(t testing.TB, l layout, frames []decoded) []byte {
 	e, out := &l.framer(t, nil, false).Encoder, Output{Pool: new(stack.Pool)}
 	defer out.Reset()
 	for _, f := range frames {
-		var err error
 		if f.tag == TagMessage {
 			data, cut := []byte(f.data), len(f.data)/3
 			body := Body{
 				Front: stack.Borrow([]byte(f.front)), Middle: stack.Borrow([]byte(f.middle)),
 				Data: stack.Buffers{stack.Borrow(data[:cut]).Retain(), stack.Borrow(data[cut:])},
 			}
-			err = e.Message(&out, &f.header, &body)
+			e.Message(&out, &f.header, &body)
 			out.Own()
 			clear(data)
 		} else {
-			err = e.Control(&out, f.tag, []byte(f.payload))
+			e.Control(&out, f.tag, []byte(f.payload))
 		}
-		if err != nil {
-			t.Fatal(err)
-		}
+	}
+	if err := e.Seal(&out); err != nil {
+		t.Fatal(err)
 	}
 	return out.Unwritten().AppendTo(nil)
 }
@@ -240,12 +242,41 @@ func TestDribbledDataIsPacked(t *testing.T) {
 	}
 }
 
+func TestLargeFrameIsAnnouncedWithItsTIDAndGetsMemoryAsItArrives(t *testing.T) {
+	const size, tid = 4 << 20, 1<<63 | 7
+	want := decoded{tag: TagMessage, header: Header{TID: tid}, front: string(bytes.Repeat([]byte{1, 2, 3}, size/3))}
+	for _, l := range layouts[:4] {
+		src := &source{wire: encodeAll(t, l, []decoded{want}), size: func() int { return 50000 }}
+		d := &l.framer(t, nil, true).Decoder
+		d.Configure(nil, 0, size)
+		var announced uint64
+		for step := NeedInput; step != Complete; {
+			var err error
+			if step, err = d.Next(); err == nil && step == NeedInput {
+				err = d.Fill(src)
+			}
+			if held := d.in.joined.Len(); err != nil || held > 2*int(d.Received)+GradualStart {
+				t.Fatalf("%v: %d bytes held after %d arrived (%v)", l, held, d.Received, err)
+			}
+			if step == Announced {
+				announced = d.Frame.Header.TID
+			}
+		}
+		if announced != tid || string(d.Frame.Front) != want.front {
+			t.Errorf("%v: TID %#x was announced, want %#x; or the frame is damaged", l, announced, uint64(tid))
+		}
+	}
+}
+
 func TestNonceIsNeverReused(t *testing.T) {
 	e := &layouts[3].framer(t, nil, false).Encoder
 	e.cipher.left = 2
 	var out Output
-	if err := e.Control(&out, TagAck, nil); !errors.Is(err, errNoncesSpent) || out.Len() != 0 {
-		t.Errorf("got %v and %d bytes, want errNoncesSpent and none", err, out.Len())
+	for range 3 {
+		e.Control(&out, TagAck, nil)
+	}
+	if err := e.Seal(&out); !errors.Is(err, errNoncesSpent) || e.cipher.left != 2 {
+		t.Errorf("got %v with %d nonces left, want errNoncesSpent and none used", err, e.cipher.left)
 	}
 }
 
@@ -271,7 +302,7 @@ func FuzzDecoder(f *testing.F) {
 		f.Add(encodeAll(f, l, []decoded{{tag: TagMessage, front: "f", middle: "m", data: "d"}, {tag: TagAck, payload: "12345678"}}), uint8(i), uint8(3))
 	}
 	f.Fuzz(func(t *testing.T, wire []byte, which, piece uint8) {
-		l := layouts[which%4]
+		l := layouts[int(which)%len(layouts)]
 		if !l.secure && len(wire) >= preambleSize { // or the checksum would hide the lengths from the fuzzer
 			wire = bytes.Clone(wire)
 			le.PutUint32(wire[28:], crc32c.Update(0, wire[:28]))
@@ -289,14 +320,31 @@ func FuzzIdent(f *testing.F) {
 	f.Add((&Reconnect{Received: 3}).Encode())
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		for _, tag := range []Tag{TagClientIdent, TagServerIdent} {
-			if want, err := ParseIdent(tag, payload); err == nil {
-				if got, err := ParseIdent(tag, want.Encode(tag)); err != nil || got != want {
+			if want, err := ParseIdent(tag, payload, Format{Windows: len(payload)%2 == 0}); err == nil {
+				if got, err := ParseIdent(tag, want.Encode(tag), Format{Windows: want.Terms != Terms{}}); err != nil || got != want {
 					t.Errorf("got %+v and %v, want %+v", got, err, want)
 				}
 			}
 		}
 		if want, err := ParseReconnect(payload); err == nil {
 			if got, err := ParseReconnect(want.Encode()); err != nil || got != want {
+				t.Errorf("got %+v and %v, want %+v", got, err, want)
+			}
+		}
+	})
+}
+
+func FuzzUpdateAndRefusal(f *testing.F) {
+	f.Add((&Update{Received: 1, Granted: [2]uint64{2, 3}, Finished: 4, Draining: true}).Append(nil))
+	f.Add(Refusal{Reason: "no"}.Encode())
+	f.Fuzz(func(t *testing.T, payload []byte) {
+		if want, err := ParseUpdate(payload); err == nil {
+			if got, err := ParseUpdate(want.Append(nil)); err != nil || got != want {
+				t.Errorf("got %+v and %v, want %+v", got, err, want)
+			}
+		}
+		if want, err := ParseRefusal(payload); err == nil && len(want.Reason) <= longestReason {
+			if got, err := ParseRefusal(want.Encode()); err != nil || got != want {
 				t.Errorf("got %+v and %v, want %+v", got, err, want)
 			}
 		}

@@ -21,7 +21,7 @@ type Framer struct {
 
 // NewFramer returns a Framer in checksum mode. pool may be nil.
 func NewFramer(rw io.ReadWriter, format Format, pool *stack.Pool) *Framer {
-	return &Framer{Encoder: Encoder{format: format}, Decoder: Decoder{format: format, in: input{pool: pool}}, rw: rw}
+	return &Framer{Encoder: Encoder{format: format}, Decoder: Decoder{format: format, in: input{pool: pool, gradual: !format.Windows}}, rw: rw}
 }
 
 // EndHandshake lets go of what an idle session would otherwise keep in memory.
@@ -45,7 +45,8 @@ func (f *Framer) Secure(secret []byte, isServer bool) error {
 func (f *Framer) WriteFrame(tag Tag, payload []byte) error {
 	out := Output{Pool: f.Decoder.in.pool}
 	defer out.Reset()
-	if err := f.Encoder.Control(&out, tag, payload); err != nil {
+	f.Encoder.Control(&out, tag, payload)
+	if err := f.Encoder.Seal(&out); err != nil {
 		return err
 	}
 	_, err := f.rw.Write(out.Unwritten().AppendTo(nil))

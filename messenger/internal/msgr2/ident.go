@@ -24,6 +24,7 @@ type Ident struct {
 	Supported, Required uint64
 	Lossy               bool
 	Cookie              uint64
+	Terms               Terms // zero unless windows were agreed
 }
 
 // Encode returns the payload for one of the two tags.
@@ -36,11 +37,15 @@ func (id *Ident) Encode(tag Tag) []byte {
 	if id.Lossy {
 		flags = flagLossy
 	}
-	return AppendNumbers(b, uint64(id.Number), id.GlobalSeq, id.Supported, id.Required, flags, id.Cookie)
+	b = AppendNumbers(b, uint64(id.Number), id.GlobalSeq, id.Supported, id.Required, flags, id.Cookie)
+	if id.Terms != (Terms{}) {
+		b = denc.AppendU32(denc.AppendU32(b, id.Terms.MaxMessage), id.Terms.Window)
+	}
+	return b
 }
 
 // ParseIdent is the inverse of Encode.
-func ParseIdent(tag Tag, payload []byte) (Ident, error) {
+func ParseIdent(tag Tag, payload []byte, format Format) (Ident, error) {
 	d := denc.NewDecoder(payload)
 	id := Ident{Addr: ownAddr(d)}
 	if tag == TagClientIdent {
@@ -48,6 +53,9 @@ func ParseIdent(tag Tag, payload []byte) (Ident, error) {
 	}
 	id.Number, id.GlobalSeq, id.Supported, id.Required = d.I64(), d.U64(), d.U64(), d.U64()
 	id.Lossy, id.Cookie = d.U64()&flagLossy != 0, d.U64()
+	if format.Windows {
+		id.Terms = Terms{MaxMessage: d.U32(), Window: d.U32()}
+	}
 	return id, malformed(tag, d)
 }
 

@@ -7,6 +7,10 @@ const (
 	// pieces below keepFrom are packed into buffers of spillSize.
 	keepFrom  = 2 << 10
 	spillSize = 16 << 10
+
+	// GradualStart is all that is set aside for a part before its bytes arrive,
+	// where no window covers them. From there the memory doubles as it fills.
+	GradualStart = 256 << 10
 )
 
 // An input cuts a stream that arrives in pieces into the parts of frames.
@@ -17,8 +21,10 @@ type input struct {
 	next   int
 	offset int // into pieces[next]
 
-	joined stack.Buffer // a part being put together
-	filled int
+	joined  stack.Buffer // a part being put together
+	size    int          // of the whole part
+	filled  int
+	gradual bool
 }
 
 // current returns the unread bytes of the first piece that has any. It
@@ -58,7 +64,7 @@ func (in *input) take(n int) (part stack.Buffer, ok bool) {
 	if in.hasRun(n) {
 		return in.cut(n), true
 	}
-	if in.filled > 0 && in.filled == in.joined.Len() {
+	if in.filled > 0 && in.filled == in.size {
 		in.dropJoined()
 	}
 	if in.filled == 0 {
@@ -69,41 +75,48 @@ func (in *input) take(n int) (part stack.Buffer, ok bool) {
 		if len(p) >= n {
 			return in.cut(n), true
 		}
-		in.joined = in.pool.Alloc(n)
+		in.startJoined(n, nil)
 	}
-	return in.joined, in.fillJoined()
+	return in.fillJoined()
 }
 
 // startJoined makes the next take of n bytes begin with prefix, in memory of our own.
 func (in *input) startJoined(n int, prefix []byte) {
-	joined := in.pool.Alloc(n)
+	room := n
+	if in.gradual {
+		room = min(n, max(GradualStart, 2*len(prefix)))
+	}
+	joined := in.pool.Alloc(room)
 	filled := copy(joined.Bytes(), prefix)
 	in.dropJoined()
-	in.joined, in.filled = joined, filled
+	in.joined, in.size, in.filled = joined, n, filled
 }
 
-func (in *input) fillJoined() bool {
-	for in.filled < in.joined.Len() {
+func (in *input) fillJoined() (part stack.Buffer, ok bool) {
+	for in.filled < in.size {
+		if in.filled == in.joined.Len() {
+			in.startJoined(in.size, in.joined.Bytes())
+		}
 		n := copy(in.joined.Bytes()[in.filled:], in.current())
 		if n == 0 {
-			return false
+			return part, false
 		}
 		in.filled += n
 		in.offset += n
 	}
-	return true
+	return in.joined, true
 }
 
 func (in *input) dropJoined() {
 	in.joined.Release()
-	in.joined, in.filled = stack.Buffer{}, 0
+	in.joined, in.size, in.filled = stack.Buffer{}, 0, 0
 }
 
 // takeSome returns from 1 to limit bytes, or false if more must arrive.
 // The part ends as that of take does.
 func (in *input) takeSome(limit int) (part stack.Buffer, ok bool) {
 	if in.partial() > 0 {
-		return in.joined, in.fillJoined()
+		return in.fillJoined()
 	}
 	n := len(in.current())
 	if n < keepFrom && n < limit {
@@ -114,7 +127,7 @@ func (in *input) takeSome(limit int) (part stack.Buffer, ok bool) {
 
 // partial returns the bytes held of a part that is not whole yet.
 func (in *input) partial() int {
-	if in.filled == in.joined.Len() {
+	if in.filled == in.size {
 		return 0
 	}
 	return in.filled

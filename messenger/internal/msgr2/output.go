@@ -2,6 +2,9 @@ package msgr2
 
 import "github.com/asyncmsgr/msgr/stack"
 
+// BorrowsFrom is the size of the smallest borrowed piece that an Output does not copy.
+const BorrowsFrom = 16 << 10
+
 const (
 	firstArenaSize = 4 << 10
 	arenaSize      = 32 << 10
@@ -9,7 +12,7 @@ const (
 	// Below these sizes a copy costs less than a piece of its own. A borrowed
 	// piece may have to be copied later anyway, so its bar is higher.
 	referenceCountedFrom  = 1<<10 + 1
-	referenceBorrowedFrom = 16 << 10
+	referenceBorrowedFrom = BorrowsFrom
 
 	// Longer pieces are cut, so that a writer sees progress in a huge message.
 	longestPiece = 1 << 20
@@ -25,6 +28,8 @@ type Output struct {
 	held    stack.Buffers
 	size    int // bytes not yet taken
 	borrows bool
+
+	unsealed [][]byte // the runs that Encoder.Seal is yet to encrypt
 
 	arena       stack.Buffer
 	start, used int // arena[start:used] is not in pieces yet
@@ -85,7 +90,8 @@ func (o *Output) Reset() {
 	o.held.Release()
 	clear(o.held)
 	clear(o.pieces)
-	*o = Output{Pool: o.Pool, pieces: o.pieces[:0], held: o.held[:0], last: o.last}
+	clear(o.unsealed)
+	*o = Output{Pool: o.Pool, pieces: o.pieces[:0], held: o.held[:0], unsealed: o.unsealed[:0], last: o.last}
 }
 
 // grow appends n contiguous bytes, for the caller to fill.
@@ -102,6 +108,13 @@ func (o *Output) grow(n int) []byte {
 	o.size += n
 	o.used += n
 	return o.arena.Bytes()[o.used-n : o.used]
+}
+
+// growSealed is grow for a run that is encrypted as one, and ends with its tag.
+func (o *Output) growSealed(n int) []byte {
+	run := o.grow(n)
+	o.unsealed = append(o.unsealed, run)
+	return run
 }
 
 func (o *Output) endRun() {

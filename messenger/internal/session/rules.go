@@ -1,6 +1,5 @@
-// Package session holds the rules of a lossless session: what is kept for
-// replay, and how a listener answers a peer that starts or resumes one. It has
-// no sockets and no clock.
+// Package session holds the rules by which a listener answers a peer that
+// starts or resumes a lossless session. It has no sockets and no clock.
 package session
 
 import (
@@ -13,30 +12,7 @@ type State struct {
 	Local, Remote              denc.Addr // as first agreed; the other end has them swapped
 	ClientCookie, ServerCookie uint64
 	ConnectSeq                 uint64 // rises with each attempt to resume
-	PeerGlobalSeq              uint64 // orders the peer's sockets, so that a late one is known
-
-	Sent, Acked, Received uint64 // the last message of each kind
-}
-
-// Accept records a message, and reports whether it is new. Ceph leaves gaps
-// where it withdraws a message, so a gap is no error.
-func (s *State) Accept(seq uint64) bool {
-	if seq <= s.Received {
-		return false
-	}
-	s.Received = seq
-	return true
-}
-
-// Ack records that the peer has all up to seq, and returns how many messages that frees.
-func (s *State) Ack(seq uint64) int {
-	seq = min(seq, s.Sent)
-	if seq <= s.Acked {
-		return 0
-	}
-	freed := seq - s.Acked
-	s.Acked = seq
-	return int(freed)
+	PeerGlobalSeq              uint64 // orders the sockets of one run of the peer
 }
 
 // OursWins settles simultaneous dials: that of the lower address stands.
@@ -44,7 +20,7 @@ func OursWins(local, remote denc.Addr) bool { return local.Compare(remote) < 0 }
 
 // AnswerReconnect returns the tag that answers r, and the number that goes
 // with it. Only TagSessionReconnectOK changes s.
-func (s *State) AnswerReconnect(r *msgr2.Reconnect, redialing bool) (msgr2.Tag, uint64) {
+func (s *State) AnswerReconnect(r *msgr2.Reconnect, received uint64, redialing bool) (msgr2.Tag, uint64) {
 	switch {
 	case r.ClientCookie != s.ClientCookie || r.ServerCookie != s.ServerCookie:
 		return msgr2.TagSessionReset, 0
@@ -56,7 +32,7 @@ func (s *State) AnswerReconnect(r *msgr2.Reconnect, redialing bool) (msgr2.Tag, 
 		return msgr2.TagWait, 0
 	}
 	s.PeerGlobalSeq, s.ConnectSeq = r.GlobalSeq, r.ConnectSeq
-	return msgr2.TagSessionReconnectOK, s.Received
+	return msgr2.TagSessionReconnectOK, received
 }
 
 // A Verdict says what a CLIENT_IDENT means for a session with the same peer.
@@ -71,13 +47,18 @@ const (
 	Restarted
 )
 
-// JudgeIdent changes s only if the verdict is Repeated.
-func (s *State) JudgeIdent(id *msgr2.Ident) Verdict {
+// JudgeIdent changes s only if the verdict is Repeated. used says that the
+// session has carried a message, and older that id came on a socket which was
+// accepted before the session got its latest one.
+//
+// Only such a socket can be stale. On a newer one, a low number means that the
+// peer restarted with its clock behind.
+func (s *State) JudgeIdent(id *msgr2.Ident, used, older bool) Verdict {
 	sameRun := id.Addr.Nonce == s.Remote.Nonce
 	switch {
-	case sameRun && s.PeerGlobalSeq > id.GlobalSeq:
+	case older && sameRun && s.PeerGlobalSeq > id.GlobalSeq:
 		return Stale
-	case !sameRun || id.Cookie != s.ClientCookie || s.Received > 0 || s.Acked > 0:
+	case !sameRun || id.Cookie != s.ClientCookie || used:
 		return Restarted
 	}
 	s.PeerGlobalSeq = id.GlobalSeq

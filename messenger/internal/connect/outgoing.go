@@ -1,4 +1,4 @@
-package messenger
+package connect
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/asyncmsgr/msgr/internal/denc"
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/handshake"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 	"github.com/asyncmsgr/msgr/stack"
@@ -56,18 +57,18 @@ type errUnreachable struct{ error }
 func (e errUnreachable) Unwrap() error { return e.error }
 
 // connect dials t and fills in its address. Until keep, the end of ctx closes the socket.
-func (m *Messenger) connect(ctx context.Context, t *target) (*outgoing, error) {
-	socket, err := m.options.Stack.Dial(ctx, t.dial)
+func (k *Connector) connect(ctx context.Context, t *target) (*outgoing, error) {
+	socket, err := k.Stack.Dial(ctx, t.dial)
 	if err != nil {
 		return nil, errUnreachable{err}
 	}
 	if !t.addr.AddrPort.IsValid() {
 		t.addr.AddrPort = denc.AddrPortOf(socket.RemoteAddr())
 	}
-	out := &outgoing{ctx: ctx, socket: &faultySocket{socket, m}}
+	out := &outgoing{ctx: ctx, socket: k.Host.Wrap(socket)}
 	out.unbind = context.AfterFunc(ctx, func() { socket.Close() })
-	if out.shaken, err = m.handshaker.Dial(out.socket, t.addr); err != nil {
-		return nil, m.giveUp(out, err)
+	if out.shaken, err = k.Handshaker.Dial(out.socket, t.addr); err != nil {
+		return nil, k.giveUp(out, err)
 	}
 	return out, nil
 }
@@ -77,7 +78,7 @@ func (out *outgoing) exchange(tag msgr2.Tag, payload []byte) (msgr2.Tag, []byte,
 	if err := out.shaken.Framer.WriteFrame(tag, payload); err != nil {
 		return 0, nil, err
 	}
-	tag, payload, err := out.shaken.Framer.ReadFrame(maxControlFrame)
+	tag, payload, err := out.shaken.Framer.ReadFrame(maxFrame)
 	if err == nil {
 		out.shaken.Confirm()
 	}
@@ -95,16 +96,16 @@ var errWait = errors.New("the peer is dialling us at the same time")
 
 // giveUp closes the socket, and returns the true cause: when the context
 // closed it, err only says that it is closed.
-func (m *Messenger) giveUp(out *outgoing, err error) error {
+func (k *Connector) giveUp(out *outgoing, err error) error {
 	out.unbind()
 	out.socket.Close()
-	if ended := contextError(out.ctx); ended != nil && errors.Is(err, handshake.ErrNoGreeting) {
+	if ended := clock.ContextError(out.ctx); ended != nil && errors.Is(err, handshake.ErrNoGreeting) {
 		err = fmt.Errorf("%w: %w", handshake.ErrNoGreeting, ended)
 	} else if ended != nil {
 		err = ended
 	}
-	if err != nil && !errors.Is(err, errWait) && !errors.Is(err, context.Canceled) {
-		m.countFailedHandshake(err)
+	if err != nil && !errors.Is(err, errWait) && !errors.Is(err, errNoNews) && !errors.Is(err, context.Canceled) {
+		k.Host.HandshakeFailed(nil, err)
 	}
 	return err
 }

@@ -1,20 +1,20 @@
-package session
+package queue
 
-// A Queue is first in, first out. It reuses its slots, so an item's own
-// slices keep their capacity for the next. The zero Queue is empty.
-type Queue[T any] struct {
+// A Ring is first in, first out. It reuses its slots, so an item's own
+// slices keep their capacity for the next. The zero Ring is empty.
+type Ring[T any] struct {
 	slots       []T // a power of two long
 	head, count int
 }
 
 // Len returns the number of items.
-func (q *Queue[T]) Len() int { return q.count }
+func (q *Ring[T]) Len() int { return q.count }
 
 // At returns the item i places after the oldest. It is good until the next Push.
-func (q *Queue[T]) At(i int) *T { return &q.slots[(q.head+i)&(len(q.slots)-1)] }
+func (q *Ring[T]) At(i int) *T { return &q.slots[(q.head+i)&(len(q.slots)-1)] }
 
 // Push adds a slot, as its last user left it, for the caller to fill.
-func (q *Queue[T]) Push() *T {
+func (q *Ring[T]) Push() *T {
 	if q.count == len(q.slots) {
 		slots := make([]T, max(2, 2*q.count))
 		n := copy(slots, q.slots[q.head:])
@@ -26,15 +26,15 @@ func (q *Queue[T]) Push() *T {
 }
 
 // Pop removes the oldest item. It is good until the next Push.
-func (q *Queue[T]) Pop() *T {
+func (q *Ring[T]) Pop() *T {
 	oldest := q.At(0)
 	q.head, q.count = (q.head+1)&(len(q.slots)-1), q.count-1
 	return oldest
 }
 
-// Shrink frees the slots of an empty queue.
-func (q *Queue[T]) Shrink() {
+// Shrink frees the slots of an empty Ring.
+func (q *Ring[T]) Shrink() {
 	if q.count == 0 {
-		*q = Queue[T]{}
+		*q = Ring[T]{}
 	}
 }

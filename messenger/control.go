@@ -1,0 +1,93 @@
+package messenger
+
+import (
+	"fmt"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/flow"
+	"github.com/asyncmsgr/msgr/messenger/internal/link"
+	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
+)
+
+// control acts on the frame just decoded, which is not a message. The end of
+// the reader's batch settles what it changes.
+func (c *Conn) control(l *link.Link) error {
+	frame := &l.Reader.Frame
+	n, err := msgr2.ParseNumber(frame.Tag, frame.Payload)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.link != l {
+		return errNotReading
+	}
+	switch tag := frame.Tag; {
+	case tag == msgr2.TagAck:
+		c.ackLocked(n)
+	case tag == msgr2.TagUpdate && c.windows:
+		err = c.updateLocked(l, frame.Payload)
+	case tag == msgr2.TagKeepalive:
+		l.Keepalives++
+		l.Reader.Quiet = true
+		l.Echo(n)
+		return nil
+	case tag == msgr2.TagKeepaliveAck:
+		l.Reader.Quiet = true
+		if read := l.Echoed(n); !c.lossless {
+			c.ackLocked(read)
+		}
+	case tag == msgr2.TagGoodbye && l.Extended:
+		l.PeerDone = true
+		c.ackLocked(n)
+		c.endLocked(goodbyeCause(frame.Payload[8:]))
+		c.out.Halt()
+	default:
+		return fmt.Errorf("%w: tag %d in an open session", msgr2.ErrMalformed, tag)
+	}
+	l.Answers++
+	return err
+}
+
+func (c *Conn) updateLocked(l *link.Link, payload []byte) error {
+	u, err := msgr2.ParseUpdate(payload)
+	if err != nil {
+		return err
+	}
+	c.ackLocked(u.Received)
+	for lane := range flow.Lane(flow.Lanes) {
+		c.out.Credit(lane).Raise(u.Granted[lane])
+		forfeited, ok := c.in.Window(lane).Forfeit(u.Forfeited[lane])
+		if !ok && c.err == nil {
+			return fmt.Errorf("%w: it gives back more credit than it had", msgr2.ErrMalformed)
+		}
+		l.Reader.Quiet = l.Reader.Quiet || forfeited
+	}
+	c.waits.peers, c.parting.peerFinished = u.HandlerWaits, u.Finished
+	if u.Draining && !c.parting.peerDraining && c.err == nil {
+		c.peerDrainsLocked()
+	}
+	return nil
+}
+
+// ackLocked takes the peer's word that it has all frames up to seq.
+func (c *Conn) ackLocked(seq uint64) {
+	if !c.lossless {
+		c.out.Ack(seq)
+	} else if seq > c.out.Acked() {
+		c.ackKeptLocked(seq)
+	}
+}
+
+func (c *Conn) ackKeptLocked(seq uint64) {
+	m := c.m
+	timed := c.sampler.ack.Next(&m.clock)
+	if !timed.Picked() {
+		c.out.Ack(seq)
+		return
+	}
+	before := c.out.Stats()
+	if c.out.Ack(seq); c.out.Stats().Messages < before.Messages {
+		m.counters.ackWait.Observe(timed.Start - before.Oldest)
+		m.counters.handleAck.Observe(m.clock.Now() - timed.Start)
+	}
+}

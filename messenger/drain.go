@@ -1,0 +1,163 @@
+package messenger
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
+	"github.com/asyncmsgr/msgr/messenger/internal/flow"
+)
+
+// deafAfter is how long a peer that cannot be told of a Shutdown is still served.
+const deafAfter = time.Second
+
+// parting is a Conn's part in a Shutdown, at either end.
+//
+// The end that shuts down says that it is draining. The other then takes no new
+// requests from its application, takes back the calls that have not begun to
+// leave, and sends the rest. When its calls are answered too, it says that it has
+// finished. So only the caller keeps a record of what is open.
+type parting struct {
+	refusal error // for new requests, once either end is past taking them
+
+	draining     bool
+	peerFinished uint64 // as in msgr2.Update
+	deaf         bool   // the peer cannot be told, so its new requests are dropped unacknowledged
+	refused      int    // of those, the ones whose sender will never know
+
+	peerDraining bool
+	finished     uint64
+
+	// When the application last got on with this Conn's messages.
+	progress   uint64
+	progressed time.Duration
+}
+
+func (p *parting) end(cause error, now time.Duration) {
+	if p.refusal, p.progressed = cause, now; p.peerDraining {
+		p.refusal = fmt.Errorf("%w: %w", ErrDraining, cause)
+	}
+}
+
+// peerDrainsLocked acts on the peer's word that it is shutting down.
+func (c *Conn) peerDrainsLocked() {
+	c.parting.peerDraining = true
+	c.refuseRequestsLocked(closed(ErrDraining))
+	for call := range c.in.Calls.All() {
+		if c.out.Withdraw(&call.Ticket) {
+			c.failCallLocked(call, c.parting.refusal, true)
+		}
+	}
+}
+
+func (c *Conn) refuseRequestsLocked(why error) {
+	if c.parting.refusal == nil {
+		c.parting.refusal = why
+	}
+	c.out.Gate(flow.Requests).Dismiss()
+}
+
+func (c *Conn) answerDrainLocked() {
+	if p := &c.parting; p.finished == 0 && c.in.Calls.Len() == 0 && !c.out.HasRequests() {
+		if p.finished = c.out.Numbered() + 1; c.link != nil {
+			c.link.OwesUpdate = true
+		}
+	}
+}
+
+func (c *Conn) refuseLateLocked(tid uint64) {
+	if c.m.counters.dropped.Inc(); !c.lossless && tid&callBit == 0 {
+		c.parting.refused++
+	}
+}
+
+// idleWorkLocked returns for how long the application has not got on with this Conn's messages.
+func (c *Conn) idleWorkLocked(now time.Duration) time.Duration {
+	p := &c.parting
+	if progress := c.in.Handled + c.in.Requests.Progress; progress != p.progress || p.progressed == 0 {
+		p.progress, p.progressed = progress, now
+	}
+	return now - p.progressed
+}
+
+// peerFinishedLocked reports whether the peer has said that it waits for nothing, and all that it sent is here.
+func (c *Conn) peerFinishedLocked() bool {
+	return c.parting.peerFinished != 0 && c.in.Received >= c.parting.peerFinished-1
+}
+
+// drainStep takes the Conn through one phase of Shutdown, and reports whether it is through.
+func (c *Conn) drainStep(s *shutdown) (done bool) {
+	var fx effects
+	c.mu.Lock()
+	l, ownHandler := c.link, c == s.caller
+	switch s.phase {
+	case draining:
+		if !c.parting.draining && l != nil {
+			l.OwesUpdate = c.windows
+		}
+		c.parting.draining = true
+		done = c.servedLocked(c.m.clock.Now(), s.began, ownHandler)
+	case delivering:
+		c.refuseRequestsLocked(errMessengerClosed)
+		done = c.err != nil || c.in.Calls.Len() == 0 && c.out.Confirmed()
+	default:
+		c.endLocked(errMessengerClosed)
+		done = l == nil && (!c.in.Busy || ownHandler)
+	}
+	// Only the echo of a keepalive shows that a lossy peer has read it all.
+	if l != nil && c.err == nil && !c.lossless && c.out.Idle() && !c.out.Confirmed() && !l.Probing() {
+		l.OwesProbe = true
+	}
+	c.settleLocked(&fx)
+	c.mu.Unlock()
+	c.applyApart(&fx)
+	return done
+}
+
+// servedLocked reports whether all that the peer asked is done, and it will ask nothing more.
+func (c *Conn) servedLocked(now, began time.Duration, ownHandler bool) bool {
+	l, requests := c.link, &c.in.Requests
+	if !c.windows && l != nil && (now-began >= deafAfter || !c.in.Busy && !l.Paused && l.Missing == 0) {
+		c.parting.deaf = true
+	}
+	// Some work we cannot tell from a message kept for good, or a call ignored on purpose.
+	patient := min(c.idleWorkLocked(now), now-began) < linger
+	switch {
+	case ownHandler:
+		return requests.Open() == 0 || !patient
+	case c.in.Busy, requests.Open() > 0, requests.Retained > 0 && patient:
+		return false
+	case c.err != nil || c.peerFinishedLocked():
+		return true
+	case !c.windows:
+		return (l == nil || c.parting.deaf) && (requests.Unanswered == 0 || !patient)
+	case requests.Unanswered > 0:
+		return false
+	}
+	// A peer that is away or frozen cannot say that it has finished.
+	return l == nil || min(c.health.Silence(now), clock.Age(now, began)) >= linger
+}
+
+func (c *Conn) leftover(ownHandler, endedBefore bool) Leftover {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	left := Leftover{Peer: c.peer, Unhandled: c.in.Len() + c.in.Requests.Open()}
+	if c.in.Current.IsMessage && !ownHandler {
+		left.Unhandled++
+	}
+	if endedBefore {
+		return left
+	}
+	if !c.peerFinishedLocked() && !ownHandler {
+		left.Unhandled = max(left.Unhandled, c.in.Requests.Unanswered)
+	}
+	left.Unhandled += c.parting.refused
+	left.Undelivered = c.out.Unconfirmed()
+	return left
+}
+
+// gone reports whether the Conn has ended, and has no socket left.
+func (c *Conn) gone() bool {
+	status := c.status()
+	return status.Ended && !status.Linked
+}

@@ -1,0 +1,4 @@
+package messenger
+
+// NewWithoutWindows returns a Messenger that is to its peers as the first release is.
+func NewWithoutWindows(options Options) (*Messenger, error) { return newMessenger(options, false) }

@@ -1,0 +1,119 @@
+package messenger
+
+import (
+	"time"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
+	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
+)
+
+// handleInline runs the Handler on the reader's goroutine, since a hop to
+// another would double the round trip. If it blocks or runs long, a new
+// goroutine goes on reading, and this one stays to empty the inbox.
+func (c *Conn) handleInline(a *inbox.Arrival, timed clock.Sample) (stillReader bool) {
+	c.handle(a, timed, timed.Start)
+	c.mu.Lock()
+	if stillReader = c.inline != nil; stillReader {
+		c.in.End()
+		c.in.Busy, c.inline = false, nil
+	}
+	c.mu.Unlock()
+	if !stillReader {
+		c.handleWaiting()
+	}
+	return stillReader
+}
+
+// handleWaiting has the handling role until the inbox is empty.
+func (c *Conn) handleWaiting() {
+	for {
+		var fx effects
+		var timed clock.Sample
+		c.mu.Lock()
+		c.in.End()
+		a := c.in.Pop()
+		if c.in.Busy = a != nil; a != nil {
+			c.in.Begin(a, c.m.clock.Now())
+		}
+		if a != nil && a.Event == 0 {
+			c.m.counters.inboxMessages.Add(-1)
+			timed = c.sampler.handler.Next(&c.m.clock)
+		}
+		c.settleAndWriteLocked(&fx)
+		c.mu.Unlock()
+		if c.apply(&fx); a == nil {
+			return
+		}
+		c.handle(a, timed, a.At)
+	}
+}
+
+// handle gives a to the application, and releases it.
+func (c *Conn) handle(a *inbox.Arrival, timed clock.Sample, waitedFrom time.Duration) {
+	m, returned := c.m, false
+	defer func() {
+		c.handled = Message{}
+		if a.Release(); !returned {
+			c.abandonHandling()
+		}
+	}()
+	// Nobody waits for the answer to a call on a Conn that has ended.
+	ctx := c.contexts.work
+	if a.Header.TID&callBit != 0 || Event(a.Event) >= Reset {
+		ctx = c.contexts.brief
+	}
+	if a.Event != 0 {
+		m.options.OnEvent(ctx, c, Event(a.Event))
+	} else {
+		a.Open()
+		c.handled.show(a, origin{conn: c, kind: forHandler})
+		m.options.Handler(ctx, c, &c.handled)
+	}
+	if returned = true; timed.Picked() {
+		m.counters.timeHandler(timed, waitedFrom, m.clock.Now())
+	}
+}
+
+// abandonHandling runs on a goroutine that is panicking or exiting in the
+// application's code. To go on with the next message would leave a gap.
+func (c *Conn) abandonHandling() {
+	c.close(errHandlerExited, linger)
+	go c.handleWaiting()
+}
+
+func (c *Conn) passReading() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.passReadingLocked()
+}
+
+// passReadingLocked starts a new reader if the present one is in the Handler.
+// The role's count in Messenger.tasks goes with it.
+func (c *Conn) passReadingLocked() {
+	l := c.inline
+	if l == nil {
+		return
+	}
+	c.inline, c.in.Current.Since, l.InBatch = nil, c.m.clock.Now(), false
+	c.m.counters.handoffs.Inc()
+	go c.read(l)
+}
+
+// postEventLocked must not be called while a reader is in the Handler.
+func (c *Conn) postEventLocked(e Event) {
+	if c.m.options.OnEvent == nil || c.in.EndsWith(int(e)) {
+		return
+	}
+	c.in.PushEvent(c.m.pools.arrivals.Event(int(e), c.m.clock.Now()), e == Accepted)
+	if !c.in.Busy {
+		c.in.Busy = true
+		go c.handleWaiting()
+	}
+}
+
+func (c *Conn) dropWaitingLocked() {
+	if n := c.in.DropWaiting(); n > 0 {
+		c.m.counters.dropped.Add(uint64(n))
+		c.m.counters.inboxMessages.Add(-int64(n))
+	}
+}

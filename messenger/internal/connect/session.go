@@ -1,0 +1,134 @@
+package connect
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/handshake"
+	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
+	"github.com/asyncmsgr/msgr/messenger/internal/session"
+)
+
+// A Session is what the handshakes know of a Conn. Connector.mu guards it.
+type Session struct {
+	connector *Connector
+	endpoint  Endpoint
+	peer      Peer
+	terms     msgr2.Terms // ours
+	state     session.State
+	entity    string // who may resume the session; the first to do so, if we dialled
+
+	lossless, shared bool
+	windows          bool
+	keyed            bool // a socket has used cephx, so all later ones must
+
+	// Of the latest socket.
+	remote       net.Addr
+	afterAccepts uint64
+
+	stopRedial context.CancelFunc // nil unless we are dialling
+	redialing  atomic.Bool        // the same, for readers without the lock
+	attempts   int                // since a socket last carried anything
+	carried    int
+	absence    *list.Element // in index.absent, or nil
+}
+
+// Redialing reports whether we are dialling for the Session. It takes no lock.
+func (s *Session) Redialing() bool { return s.redialing.Load() }
+
+// Sync follows a change in the Conn's Status. The Conn's lock must not be held.
+func (s *Session) Sync() {
+	s.connector.mu.Lock()
+	defer s.connector.mu.Unlock()
+	s.syncLocked()
+}
+
+func (s *Session) syncLocked() Status {
+	if s.endpoint == nil { // it was never opened
+		return Status{Ended: true}
+	}
+	status, x := s.endpoint.Status(), &s.connector.index
+	if status.Carried != s.carried {
+		s.carried, s.attempts = status.Carried, 0
+	}
+	x.noteAbsence(s, !status.Ended && !status.Linked)
+	if status.Ended {
+		s.stopRedialLocked()
+		x.forget(s)
+	} else if !status.Linked {
+		s.redialIfDueLocked(status.HasOutput)
+	}
+	return status
+}
+
+// openLocked makes the Conn, and enters the Session in the index.
+func (s *Session) openLocked(plan *Plan, o *Opening) (err error) {
+	s.peer, s.terms, s.entity = o.Peer, plan.Terms, o.Peer.Entity
+	s.lossless, s.windows = o.Lossless, o.Shaken.Windows
+	s.noteSocketLocked(&o.Attachment)
+	o.Session = s
+	if s.endpoint, err = plan.Open(o); err == nil {
+		s.connector.index.enter(s)
+	}
+	return err
+}
+
+// attachLocked gives the Conn a socket in place of the last.
+func (s *Session) attachLocked(a *Attachment) error {
+	if !s.endpoint.Attach(a) {
+		return errNoNews
+	}
+	s.noteSocketLocked(a)
+	s.stopRedialLocked()
+	s.connector.index.noteAbsence(s, false)
+	return nil
+}
+
+func (s *Session) noteSocketLocked(a *Attachment) {
+	s.keyed, s.remote, s.afterAccepts = a.Shaken.Method == handshake.MethodCephx, a.Socket.RemoteAddr(), s.connector.accepts
+}
+
+func (s *Session) resetLocked(why string) {
+	s.endpoint.Reset(why)
+	s.syncLocked()
+}
+
+// checkDialerLocked says whether this dialer may resume or replace s.
+func (s *Session) checkDialerLocked(shaken *handshake.Result) error {
+	entity := shaken.Entity
+	allowed := entity == s.entity
+	if s.entity == "" && s.peer.Dialed {
+		// A listener proves no name. But one that held our key has said what it is.
+		allowed = !s.keyed || s.peer.couldBe(entity)
+	}
+	if !allowed {
+		return fmt.Errorf("%w: %q asked for that of %q", ErrNotTheirSession, entity, cmp.Or(s.entity, s.peer.String()))
+	}
+	return nil
+}
+
+// couldBe reports whether a listener of that name would give p's Type and Number.
+func (p Peer) couldBe(entity string) bool {
+	entityType, id, _ := strings.Cut(entity, ".")
+	number, err := strconv.ParseInt(id, 10, 64)
+	if err != nil {
+		number = -1
+	}
+	return entityType == p.Type && (number == p.Number || entity == "mon.") // monitors share one key
+}
+
+// checkListenerLocked keeps a redial that may fall back to no authentication
+// from replaying, in the clear, to whoever now answers at the address.
+func (s *Session) checkListenerLocked(shaken *handshake.Result) error {
+	if s.keyed && shaken.Method != handshake.MethodCephx {
+		return &handshake.Error{Kind: handshake.MethodRefused, Err: errors.New("the session began with cephx, which the listener now refuses; it may be an impostor")}
+	}
+	return nil
+}

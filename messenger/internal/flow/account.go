@@ -1,0 +1,82 @@
+package flow
+
+// drawStep keeps the Budget's lock off the path of each small message.
+const drawStep = 256 << 10
+
+// An Account is what one Gate or Window has drawn from a Budget. Its methods
+// take a level: all the memory that its owner would then hold.
+type Account struct {
+	budget  *Budget
+	holder  Holder
+	pending *claim
+	drawn   int
+	epoch   uint32 // the lane's, when drawn last rose from 0; guarded by the Budget's lock
+	lane    Lane
+}
+
+// Account returns an empty Account.
+func (b *Budget) Account(holder Holder, lane Lane) Account {
+	return Account{budget: b, holder: holder, lane: lane}
+}
+
+func (a *Account) covered() int { return allowance + a.drawn }
+
+// extend covers level with spare memory, if there would also be some for whole.
+func (a *Account) extend(level, whole int) bool {
+	return a.extendWithin(level, whole, a.budget.limit-a.budget.limit/4)
+}
+
+// extendIfPlenty is extend for memory that may well go unused.
+func (a *Account) extendIfPlenty(level int) bool {
+	return a.extendWithin(level, level, a.budget.limit/4)
+}
+
+func (a *Account) extendWithin(level, whole int, ceiling int64) bool {
+	n := level - a.covered()
+	if n <= 0 {
+		return true
+	}
+	if a.pending != nil || !a.budget.spare(a, n, whole-a.covered(), ceiling) {
+		return false
+	}
+	a.drawn += n
+	return true
+}
+
+// claim covers level in its turn, once whole would fit. If it reports false,
+// the Holder is told when to collect.
+func (a *Account) claim(level, whole int, resumes bool) bool {
+	a.pending = &claim{account: a, drawn: a.drawn, step: level - a.covered(), need: int64(whole - a.covered()), resumes: resumes}
+	return a.budget.enter(a.pending) && a.collect()
+}
+
+// collect reports whether the pending claim was granted, and ends it if so.
+func (a *Account) collect() bool {
+	if !a.budget.poll(a.pending, false) {
+		return false
+	}
+	a.drawn, a.pending = a.drawn+a.pending.step, nil
+	return true
+}
+
+// withdraw ends the pending claim, if there is one.
+func (a *Account) withdraw() {
+	if a.pending != nil && a.budget.poll(a.pending, true) {
+		a.drawn += a.pending.step
+	}
+	a.pending = nil
+}
+
+// trim gives back what level does not need, once that is worth the Budget's lock.
+func (a *Account) trim(level int) {
+	if a.drawn > 0 && (level <= allowance || a.covered()-level >= 2*drawStep) {
+		a.trimExactly(level)
+	}
+}
+
+func (a *Account) trimExactly(level int) {
+	if surplus := min(a.covered()-level, a.drawn); surplus > 0 && a.pending == nil {
+		a.budget.give(a, surplus)
+		a.drawn -= surplus
+	}
+}

@@ -1,0 +1,64 @@
+package flow
+
+import (
+	"sync/atomic"
+
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+const (
+	// SmallPiece is the size up to which a copy costs less than any account of what a piece keeps alive.
+	SmallPiece = 8 << 10
+
+	// No stack reads into more. A slice of a larger buffer is the application's own doing.
+	largestReadBuffer = 256 << 10
+)
+
+// Slack bounds the memory that queued messages keep alive but do not use.
+// A piece of a message is often a slice of a read buffer several times its size.
+// It stays where it is while there is Slack, and is copied when there is none.
+// Slack is safe for concurrent use.
+type Slack struct {
+	limit int64
+	used  atomic.Int64
+}
+
+// Keep reports whether piece may be kept in place, and the slack taken for it.
+func (s *Slack) Keep(piece stack.Buffer) (taken int, ok bool) {
+	owner := piece.Owner()
+	if piece.Len() <= SmallPiece || owner == nil {
+		return 0, false
+	}
+	heap, isHeap := owner.(interface{ Size() int })
+	if !isHeap || heap.Size() > largestReadBuffer {
+		return 0, true
+	}
+	waste := heap.Size() - piece.Len()
+	if waste <= piece.Len()/4 { // a copy could waste as much
+		return 0, true
+	}
+	if s.used.Add(int64(waste)) > s.limit {
+		s.Return(waste)
+		return 0, false
+	}
+	return waste, true
+}
+
+// Tighten replaces the pieces that may not be kept with copies, and returns the slack taken for the others.
+func (s *Slack) Tighten(pieces stack.Buffers, memory *stack.Pool) (taken int) {
+	for i, piece := range pieces {
+		n, ok := s.Keep(piece)
+		if taken += n; !ok {
+			pieces[i] = memory.Retain(stack.Borrow(piece.Bytes()))
+			piece.Release()
+		}
+	}
+	return taken
+}
+
+// Return gives back slack that was taken.
+func (s *Slack) Return(taken int) {
+	if taken != 0 {
+		s.used.Add(-int64(taken))
+	}
+}

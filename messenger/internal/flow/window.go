@@ -1,0 +1,194 @@
+package flow
+
+const (
+	// leastWindow leaves a sender room for a fragment at half a window.
+	leastWindow = 4 * LeastCredit
+
+	// While memory is plentiful, the start of a large message gets this much at once.
+	headStart = 4 << 20
+
+	// stretch is how many times its limit a stretched Window holds.
+	stretch = 16
+)
+
+// A Window is the receiving side of one lane. It promises the peer credit, and
+// only for memory that it has drawn.
+//
+// The promise follows the traffic: it is about what arrived in the last Tick,
+// so it doubles with each round trip of a burst, and an idle or slow peer locks
+// up little. It is renewed when half is used. What waits for the handler and
+// what is promised stay within the limit together, but a message that has
+// begun may finish if none waits ahead of it.
+type Window struct {
+	account Account
+	limit   int
+
+	granted, forfeited uint64 // since the session began
+	promise            int    // granted, and neither used nor forfeited
+
+	// The memory held, as its messages move on.
+	partial, queued, handling int
+	missing                   int // the cost that partial messages have yet to send
+
+	recent, earlier int  // arrived in this Tick and the one before
+	resumes         bool // the partial message has had a step in turn
+	starved         bool // the Budget refused the last renewal
+	stretched       bool
+}
+
+// FirstWindow returns the credit that a lane with this limit starts with.
+func FirstWindow(limit int) int { return min(max(limit, leastWindow), allowance) }
+
+// NewWindow returns a Window that has granted FirstWindow.
+func NewWindow(account Account, limit int) Window {
+	first := FirstWindow(limit)
+	return Window{account: account, limit: max(limit, leastWindow), granted: uint64(first), promise: first}
+}
+
+// Granted returns all the credit so far.
+func (w *Window) Granted() uint64 { return w.granted }
+
+// Promise returns what the peer may send now.
+func (w *Window) Promise() int { return w.promise }
+
+// Held returns the memory of the messages that are arriving, waiting or being handled.
+func (w *Window) Held() int { return w.partial + w.queued + w.handling }
+
+// Closed reports whether the peer may be waiting for credit.
+func (w *Window) Closed() bool { return w.promise < LeastCredit }
+
+// Starved reports whether the Window is closed for want of room in the Budget.
+func (w *Window) Starved() bool { return w.starved && w.Closed() }
+
+// Arrive spends cost, which is at most the Promise, on a message that is not whole yet.
+func (w *Window) Arrive(cost int) {
+	w.promise -= cost
+	w.partial += cost
+	w.recent += cost
+}
+
+// Expect changes what partial messages are known to lack.
+func (w *Window) Expect(more int) { w.missing += more }
+
+// Complete says that a message of this cost is whole, and waits.
+func (w *Window) Complete(cost int) {
+	w.partial -= cost
+	w.queued += cost
+	w.resumes = false
+}
+
+// Begin says that a message that waited is being handled.
+func (w *Window) Begin(cost int) { w.queued, w.handling = w.queued-cost, cost }
+
+// End says that the handler has returned.
+func (w *Window) End() { w.handling = 0 }
+
+// Drop frees a message that waited.
+func (w *Window) Drop(cost int) { w.queued -= cost }
+
+// Forfeit takes the peer's count of credit that it will not use, and reports
+// whether that has risen. ok is false if it is more than the peer had.
+func (w *Window) Forfeit(total uint64) (risen, ok bool) {
+	if total <= w.forfeited {
+		return false, true
+	}
+	if total-w.forfeited > uint64(w.promise) {
+		return false, false
+	}
+	w.promise -= int(total - w.forfeited)
+	w.forfeited = total
+	return true, true
+}
+
+// Stretch lets the Window hold several times its limit, or ends that.
+func (w *Window) Stretch(on bool) { w.stretched = on }
+
+// Tick starts a new measure of the traffic. If the peer is never told of its
+// credit, what it has not been using is taken back.
+func (w *Window) Tick(told bool) {
+	w.recent, w.earlier = 0, w.recent
+	if !told && w.partial == 0 {
+		w.promise = min(w.promise, w.ahead())
+	}
+	w.account.trimExactly(w.Held() + w.promise)
+}
+
+// ahead is the promise that the traffic calls for.
+func (w *Window) ahead() int { return min(max(w.recent, w.earlier, allowance), w.limit) }
+
+// Renew promises more if that is due, and reports whether it did.
+func (w *Window) Renew() bool {
+	if w.promise >= w.ahead()/2 && w.account.pending == nil {
+		w.account.trim(w.Held() + w.promise)
+		return false
+	}
+	want := w.afford(w.wanted())
+	more := want - w.promise
+	if more > 0 {
+		w.granted, w.promise = w.granted+uint64(more), want
+	}
+	w.account.trim(w.Held() + w.promise)
+	return more > 0
+}
+
+// wanted returns the promise that the Window's own limit allows.
+func (w *Window) wanted() int {
+	ahead, limit := w.ahead(), w.limit
+	if w.stretched {
+		limit *= stretch
+	}
+	want := min(ahead, limit-w.queued-w.partial)
+	if w.queued == 0 {
+		return max(want, min(ahead, w.missing+LeastCredit))
+	}
+	if want-w.promise < ahead/4 {
+		return w.promise // an update for each message would cost more than the message
+	}
+	return want
+}
+
+// afford draws memory for a promise of want, and returns the promise that is covered.
+func (w *Window) afford(want int) int {
+	a, held := &w.account, w.Held()
+	if w.missing == 0 {
+		a.withdraw()
+	}
+	if a.pending != nil {
+		if !a.collect() {
+			return w.promise
+		}
+		w.starved, w.resumes = false, true
+		return a.covered() - held
+	}
+	w.starved = false
+	if want <= w.promise {
+		return want
+	}
+	if generous := min(w.missing+allowance, headStart, w.limit); w.queued == 0 && generous > want && a.extendIfPlenty(held+generous) {
+		return generous
+	}
+	if a.extend(held+want, held+max(want, w.missing)) {
+		return want
+	}
+	want = min(want, max(allowance-held, w.promise))
+	a.trimExactly(held + want)
+	// A Window with other messages asks again as those are handled.
+	if rest := w.missing + LeastCredit; w.missing > 0 && held == w.partial && want < max(w.missing, LeastCredit) {
+		if step := min(w.ahead(), rest); step <= want || a.claim(held+step, held+rest, w.resumes) {
+			w.resumes = w.resumes || step > want
+			return max(step, want)
+		}
+	}
+	w.starved = true
+	return want
+}
+
+// Close withdraws the promise, and frees the partial messages. Those that wait
+// stay charged until Settle follows their end.
+func (w *Window) Close() {
+	w.promise, w.partial, w.missing = 0, 0, 0
+	w.account.withdraw()
+}
+
+// Settle is Renew for a Window that was closed.
+func (w *Window) Settle() { w.account.trim(w.Held()) }

@@ -1,0 +1,80 @@
+package health
+
+import (
+	"time"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
+)
+
+// A Verdict is a timeout that has passed.
+type Verdict int
+
+const (
+	// Healthy means none.
+	Healthy Verdict = iota
+	// Expired means that a session has been without a socket for too long.
+	Expired
+	// WriteFailed means that a write failed, and the reader has not come to the fault.
+	WriteFailed
+	// Stalled means that the two handlers wait for each other.
+	Stalled
+	// StoppedMidMessage means that the peer does not finish a message.
+	StoppedMidMessage
+	// Silent means that the peer gives no sign of life.
+	Silent
+)
+
+// Judge returns the timeout that has passed. Observe comes first.
+func (h *Monitor) Judge(s *Snapshot) Verdict {
+	// A paused reader may never come to the fault, and what it leaves is replayed.
+	const longestPausedFault = 5 * time.Second
+	now, limits := s.Now, s.Limits
+	switch {
+	case s.Ended && s.WriteFailed:
+		return WriteFailed
+	case s.Ended:
+		return Healthy
+	case !s.Linked && now-h.Lost >= limits.Session:
+		return Expired
+	case !s.Linked:
+		return Healthy
+	case clock.Age(now, h.failedReading) >= Interval,
+		s.WriteFailed && s.Lossless && clock.Age(now, h.writeFailed) >= min(longestPausedFault, limits.Stall/2):
+		return WriteFailed
+	case h.movement.age(now) >= limits.Stall:
+		return Stalled
+	case h.message.age(now) >= limits.Stall:
+		return StoppedMidMessage
+	case h.heard.age(now) >= KeepalivesMissed*limits.Keepalive && h.unanswered != 0 && now-h.unanswered >= limits.Keepalive:
+		return Silent
+	}
+	return Healthy
+}
+
+// Probe reports whether a keepalive is due, and if so takes it as sent.
+func (h *Monitor) Probe(s *Snapshot) bool {
+	now, interval := s.Now, s.Limits.Keepalive
+	sinceProbe := now - h.probed
+	var (
+		// A peer that we hold back can tell by this that we are slow, not frozen.
+		holdingBack = (s.Paused || s.WindowClosed) && sinceProbe >= min(interval, StallAge)
+		noAnswer    = !s.Paused && s.Numbered != h.probedSent && h.unanswered == 0 && h.answered.age(now) >= probeAfter
+		quiet       = sinceProbe >= interval && max(h.heard.age(now), h.wrote.age(now)) >= interval
+	)
+	if !holdingBack && !noAnswer && !quiet {
+		return false
+	}
+	if h.probed, h.probedSent = now, s.Numbered; h.unanswered == 0 {
+		h.unanswered = now
+	}
+	return true
+}
+
+// OwesSign reports whether the peer should hear from us unasked. Its bytes are
+// arriving, so its own keepalive may be queued behind many more of them.
+func (h *Monitor) OwesSign(s *Snapshot) bool {
+	if h.received.age(s.Now) > Interval || h.received.since <= h.wrote.since {
+		return false
+	}
+	return s.Missing > 0 || h.wrote.age(s.Now) >= probeAfter
+}

@@ -1,0 +1,65 @@
+// Package link is one socket in the service of a Conn.
+//
+// One goroutine at a time has a Link's reading role, and one its writing role.
+// The role's holder alone does the I/O, the decoding, the framing of large
+// messages and the encryption, and it holds no lock meanwhile. What others need
+// to see of the two roles is in [ReadState] and [WriteState], which the Conn's
+// lock guards. The package never takes that lock, and starts no goroutine.
+package link
+
+import (
+	"net"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
+	"github.com/asyncmsgr/msgr/messenger/internal/handshake"
+	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
+	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+// MaxControlFrame is far above any frame but a message, IDENT included.
+const MaxControlFrame = 4096
+
+// Shared is what the Links of one Messenger have in common. It is safe for concurrent use.
+type Shared struct {
+	Clock    *clock.Clock
+	Memory   *stack.Pool
+	Arrivals *inbox.Store
+
+	batches sync.Pool
+}
+
+// A Link is a socket after its handshake.
+type Link struct {
+	Socket   stack.Socket
+	Remote   net.Addr
+	Extended bool   // the peer says goodbye before it closes
+	Writer   func() // the Conn's writing goroutine, bound once so that starting it allocates nothing
+
+	Reader Reader
+	ReadState
+	WriteState
+
+	shared   *Shared
+	encoder  *msgr2.Encoder
+	overlaps bool // there is a second core, so the peer may well run meanwhile
+}
+
+// New returns the Link for a socket.
+func New(shared *Shared, socket stack.Socket, shaken *handshake.Result, maxMessage int) *Link {
+	f := shaken.Framer
+	f.EndHandshake()
+	f.Decoder.Configure(shared.Memory, MaxControlFrame, maxMessage)
+	return &Link{
+		Socket: socket, Remote: socket.RemoteAddr(), Extended: shaken.Extended, Reader: Reader{Decoder: &f.Decoder},
+		shared: shared, encoder: &f.Encoder, overlaps: runtime.GOMAXPROCS(0) > 1,
+	}
+}
+
+// Secure reports whether frames are encrypted.
+func (l *Link) Secure() bool { return l.encoder.Secure() }
+
+func (l *Link) now() time.Duration { return l.shared.Clock.Now() }

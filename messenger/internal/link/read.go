@@ -1,0 +1,114 @@
+package link
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
+	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
+	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
+)
+
+// A Reader belongs to the goroutine with the reading role.
+type Reader struct {
+	*msgr2.Decoder
+	Sampler     clock.Sampler
+	WokeCallers bool // in this batch
+	Quiet       bool // this batch had a frame of the kind that follows silence
+	Large       bool // the frame under way was announced
+
+	filled time.Duration
+	tight  inbox.Tightness
+}
+
+// ReadState is what others may see of the reader.
+type ReadState struct {
+	// A batch is the messages of one read. Sends wait for its end while it has more.
+	InBatch, MoreToRead bool
+	earlyWrites         uint8 // in this batch
+
+	PeerDone bool // it said goodbye
+
+	// Only a peer without windows can make the reader pause.
+	Paused bool
+	Resume chan struct{} // capacity 1; made at the first pause
+	Bill   inbox.Bill
+
+	// Counts, for the patrol to see movement.
+	Bytes, Messages, Answers, Keepalives uint64
+	Missing                              int // of a frame that has begun; else 0
+}
+
+// Fill waits for more input. A large frame may be long on its way, so its
+// pieces so far are first made to keep no needless memory alive.
+func (l *Link) Fill() error {
+	r := &l.Reader
+	if r.Large {
+		l.shared.Arrivals.Tighten(r.Frame.Data, &r.tight)
+	}
+	err := r.Decoder.Fill(l.Socket)
+	r.filled = l.now()
+	return err
+}
+
+// Arrived returns how many bytes of the frame under way are here, at most.
+func (r *Reader) Arrived() int { return r.Frame.WireSize - r.Missing() }
+
+// TakeMessage returns the message or fragment just decoded.
+func (l *Link) TakeMessage() *inbox.Arrival {
+	r := &l.Reader
+	r.Large = false
+	return l.shared.Arrivals.Take(&r.Frame, r.BodySize(), &r.tight, r.filled)
+}
+
+// Skip forgets a frame that its sender withdrew.
+func (l *Link) Skip() {
+	l.Reader.Large = false
+	l.shared.Arrivals.Loosen(&l.Reader.tight)
+}
+
+// StopReading frees the reader's memory, and returns err with what the decoder knows of it.
+func (l *Link) StopReading(err error) error {
+	if errors.Is(err, io.EOF) && l.Reader.MidFrame() {
+		err = fmt.Errorf("the stream ended in the middle of a frame: %w", io.ErrUnexpectedEOF)
+	}
+	l.Reader.Release()
+	l.Skip()
+	return err
+}
+
+// DiscardInput reads until the peer hangs up, or the socket is closed.
+func (l *Link) DiscardInput() {
+	_, _ = io.Copy(io.Discard, l.Socket) // it ends only in an error
+}
+
+// NoteMessage counts a message frame. The reader calls it under the Conn's lock.
+func (l *Link) NoteMessage() {
+	l.Messages++
+	l.Bytes, l.Missing, l.unanswered = l.Reader.Received, 0, 0
+}
+
+// EndBatch says that all input is used. The reader calls it under the Conn's lock.
+func (l *Link) EndBatch() {
+	l.InBatch, l.earlyWrites, l.Missing, l.Bytes = false, 0, 0, l.Reader.Received
+	if l.Reader.MidFrame() {
+		l.Missing = l.Reader.Missing()
+	}
+}
+
+// Pause prepares the reader's wait on Resume.
+func (s *ReadState) Pause() {
+	if s.InBatch = false; s.Resume == nil {
+		s.Resume = make(chan struct{}, 1)
+	}
+}
+
+// Wake resumes a reader that has paused.
+func (s *ReadState) Wake() {
+	select {
+	case s.Resume <- struct{}{}:
+	default:
+	}
+}

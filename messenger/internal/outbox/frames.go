@@ -1,0 +1,164 @@
+package outbox
+
+import (
+	"github.com/asyncmsgr/msgr/messenger/internal/flow"
+	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
+)
+
+// A Frame is a numbered part of a Message: all of it, or a fragment.
+type Frame struct {
+	Message     *Message
+	Seq         uint64
+	Offset, Len int
+	Flags       msgr2.Flags
+}
+
+// Last reports whether f ends its Message.
+func (f *Frame) Last() bool { return f.Offset+f.Len == f.Message.Size }
+
+// Idle reports whether no frame is left to cut or to repeat.
+func (o *Outbox) Idle() bool {
+	return o.toRepeat == 0 && o.lanes[flow.Requests].waiting.First() == nil && o.lanes[flow.Replies].waiting.First() == nil
+}
+
+// HasRequests reports whether a request is not wholly numbered.
+func (o *Outbox) HasRequests() bool { return o.lanes[flow.Requests].waiting.First() != nil }
+
+// Ready reports whether Cut has a frame.
+func (o *Outbox) Ready() bool {
+	if o.Idle() {
+		return false
+	}
+	m, _ := o.next()
+	return m != nil || o.toRepeat > 0
+}
+
+// NeedsCredit reports whether a message waits for the peer's window.
+func (o *Outbox) NeedsCredit() bool {
+	for i := range o.lanes {
+		if l := &o.lanes[i]; l.waiting.First() != nil {
+			if m, _ := l.next(o.fragment); m == nil {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Clear reports whether d could leave now, in one frame and ahead of nothing.
+func (o *Outbox) Clear(d *Draft) bool {
+	return o.Idle() && d.Size <= o.fragment && d.Cost() <= o.lanes[d.Lane].credit.Left() && (o.pacer == nil || o.pacer.Allows(d.Rank))
+}
+
+// Pass numbers d, for which Clear holds, for the caller to frame. A lossless
+// Outbox needs a copy to keep. Without one, the caller gives d's room back.
+func (o *Outbox) Pass(d *Draft, kept *Message) {
+	flags := o.number(d, d.Size)
+	o.finish(d)
+	if kept != nil {
+		kept.Ticket, kept.begun, kept.cut = nil, true, d.Size
+		o.track(kept)
+		*o.kept.Push() = Frame{kept, o.numbered, 0, d.Size, flags}
+	} else {
+		o.queued++
+	}
+	d.Header.Seq, d.Header.Flags = o.numbered, d.Header.Flags|flags
+}
+
+// Cut appends the frames to write next, up to about one full frame's worth.
+// Their Messages stay whole until EndReading, whatever becomes of the Outbox.
+func (o *Outbox) Cut(frames []Frame) []Frame {
+	for room := min(o.fragment, msgr2.MaxFragment) - flow.PacedFragment/4; room > 0; {
+		if o.toRepeat > 0 {
+			frames = append(frames, *o.kept.At(o.kept.Len() - o.toRepeat))
+			o.toRepeat--
+		} else if m, n := o.next(); m != nil {
+			frames = append(frames, o.cut(m, n))
+		} else {
+			break
+		}
+		room -= frames[len(frames)-1].Len + flow.Overhead
+	}
+	if len(frames) > 0 {
+		o.readers++
+	}
+	return frames
+}
+
+// EndReading follows each Cut that gave frames.
+func (o *Outbox) EndReading() { o.readers-- }
+
+// next returns the Message whose turn it is, and how many of its bytes may leave.
+// The lanes keep the order of queueing, but one that lacks credit is passed.
+func (o *Outbox) next() (best *Message, size int) {
+	for i := range o.lanes {
+		m, n := o.lanes[i].next(o.fragment)
+		if m == nil || o.pacer != nil && !o.pacer.Allows(m.Rank) {
+			continue
+		}
+		if best == nil || m.Rank > best.Rank || m.Rank == best.Rank && m.id < best.id {
+			best, size = m, n
+		}
+	}
+	return best, size
+}
+
+func (l *lane) next(fragment int) (*Message, int) {
+	m, credit := l.waiting.First(), l.credit.Left()
+	if m == nil {
+		return nil, 0
+	}
+	most := min(fragment, credit-flow.Overhead)
+	if !m.begun && m.Size > most && len(l.begun) == flow.MostUnfinished {
+		m = l.begun[len(l.begun)-1]
+	}
+	if rest := m.Size - m.cut; rest <= most {
+		return m, rest
+	}
+	if credit < flow.LeastCredit {
+		return nil, 0
+	}
+	return m, most
+}
+
+func (o *Outbox) cut(m *Message, n int) Frame {
+	l, flags := &o.lanes[m.Lane], o.number(&m.Draft, n)
+	f := Frame{m, o.numbered, m.cut, n, flags}
+	if m.begun {
+		f.Flags |= msgr2.Continues
+	}
+	switch last := f.Last(); {
+	case last && m.begun:
+		l.begun[len(l.begun)-1] = nil
+		l.begun = l.begun[:len(l.begun)-1]
+	case !last && !m.begun:
+		l.begun = append(l.begun, m)
+	}
+	m.begun, m.cut, o.unnumbered = true, m.cut+n, o.unnumbered-n
+	if f.Last() {
+		l.waiting.Remove(&m.turn)
+		o.finish(&m.Draft)
+	}
+	*o.kept.Push() = f
+	return f
+}
+
+// number gives the next number to a frame with n bytes of d.
+func (o *Outbox) number(d *Draft, n int) msgr2.Flags {
+	o.numbered++
+	o.lanes[d.Lane].credit.Spend(n + flow.Overhead)
+	if o.pacer == nil || !o.pacer.Count(n+flow.Overhead) {
+		return 0
+	}
+	o.pacer.Mark(o.numbered, d.Rank, o.clock.Now())
+	return msgr2.WantsAck
+}
+
+// finish follows the numbering of d's last frame.
+func (o *Outbox) finish(d *Draft) {
+	o.unconfirmed++
+	if t := d.Ticket; t != nil {
+		t.Seq = o.numbered
+		t.Void()
+	}
+}

@@ -1,0 +1,6 @@
+//go:build !race
+
+package poison
+
+// Enabled is true under the race detector.
+const Enabled = false

@@ -1,0 +1,136 @@
+package messenger
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/asyncmsgr/msgr/internal/stalllog"
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
+	"github.com/asyncmsgr/msgr/messenger/internal/flow"
+	"github.com/asyncmsgr/msgr/messenger/internal/health"
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+// The patrol slows down as Conns grow many, to stay a small part of one core.
+const patrolPerConn = 25 * time.Microsecond
+
+// patrol enforces the Conns' timeouts, sends keepalives, and logs stalls.
+func (m *Messenger) patrol() {
+	logged := stalllog.Log{}
+	for count := 0; ; {
+		pause := health.Interval + time.Duration(count)*patrolPerConn
+		due := m.clock.Now() + pause
+		if clock.Sleep(m.ctx, pause, nil) != nil {
+			return
+		}
+		// If our own process was stopped, the peers' silence means nothing.
+		now, conns := m.clock.Now(), m.allConns()
+		late := now-due > health.StallAge
+		var findings []stack.Finding
+		var report health.Report
+		for _, c := range conns {
+			c.inspect(&report, now, late)
+			findings = report.Findings(findings, (*endpoint)(c))
+		}
+		m.sendBudget.Tick()
+		m.recvBudget.Tick()
+		logged.Update(m.log, m.withOwnFindings(findings, now))
+		count = len(conns)
+	}
+}
+
+// inspect is the patrol's visit to one Conn.
+func (c *Conn) inspect(r *health.Report, now time.Duration, late bool) {
+	var fx effects
+	c.mu.Lock()
+	if c.observeLocked(&r.Snapshot, now); late {
+		c.health.Restart(now)
+	}
+	if verdict := c.health.Judge(&r.Snapshot); verdict != health.Healthy {
+		c.enforceLocked(verdict, &r.Snapshot)
+		c.observeLocked(&r.Snapshot, now)
+	} else if c.err == nil {
+		c.tendLocked(&r.Snapshot)
+	} else if c.idleWorkLocked(now) >= c.policy.StallTimeout {
+		c.contexts.endWork(c.err)
+	}
+	c.settleLocked(&fx)
+	r.Monitor = c.health
+	c.mu.Unlock()
+	c.applyApart(&fx)
+}
+
+// observeLocked fills s, and shows it to the Conn's Monitor.
+func (c *Conn) observeLocked(s *health.Snapshot, now time.Duration) {
+	sends, requests, replies := c.out.Stats(), c.in.Window(flow.Requests), c.in.Window(flow.Replies)
+	*s = health.Snapshot{
+		Now: now, Limits: health.Limits{Stall: c.policy.StallTimeout, Keepalive: c.policy.Keepalive, Session: c.policy.SessionTimeout},
+		Ended: c.err != nil, Lossless: c.lossless, Messages: c.in.Messages,
+		Numbered: c.out.Numbered(), NeedsCredit: c.out.NeedsCredit(), Unwritten: sends.UnnumberedBytes,
+		Waiters: int(c.waits.all) + c.in.Calls.Len(), OldestSend: sends.Oldest,
+		Handled: c.in.Handled, HandlerSince: c.in.Current.Since, HandlerType: c.in.Current.Type, OldestArrival: c.in.Oldest(),
+		HandlerWaits: c.handlerWaitsLocked(), PeerHandlerWaits: c.waits.peers, Waiting: c.in.Len(), Held: c.in.Held(),
+	}
+	if c.lossless {
+		s.Unacked = sends.Messages
+	}
+	if l := c.link; l != nil {
+		s.Linked, s.Bytes, s.Frames, s.Answers = true, l.Bytes, l.Messages, l.Answers
+		s.FrameMissing, s.Missing, s.Paused = l.Missing, l.Missing+c.in.Unfinished(), l.Paused
+		s.WindowClosed = c.windows && c.in.Closed()
+		s.Starved = c.holdsBackLocked(l) && (requests.Starved() || replies.Starved())
+		s.Writes, s.BlockedWrites, s.Blocked, s.WriteFailed = l.Writes, l.BlockedWrites, l.Blocked, l.WriteErr != nil
+		if s.Unwritten += l.Unwritten(); s.OldestSend == 0 || l.Oldest() != 0 && l.Oldest() < s.OldestSend {
+			s.OldestSend = l.Oldest()
+		}
+	}
+	c.health.Observe(s)
+}
+
+func (c *Conn) enforceLocked(verdict health.Verdict, s *health.Snapshot) {
+	l, counters, policy := c.link, &c.m.counters, &c.policy
+	switch verdict {
+	case health.Expired:
+		counters.expired.Inc()
+		c.endLocked(fmt.Errorf("%w: no socket for %v (Policy.SessionTimeout); the last fault: %s",
+			ErrSessionExpired, policy.SessionTimeout, c.health.FaultText()))
+	case health.WriteFailed:
+		c.failLocked(l, l.WriteErr)
+	case health.Stalled:
+		counters.stalled.Inc()
+		c.endLocked(fmt.Errorf("%w: for %v the Handler waited to send to a peer that waited to send to it; "+
+			"send from another goroutine, or raise Policy.RecvBytes or SendBytes", ErrStalled, policy.StallTimeout))
+		c.out.Halt()
+	case health.StoppedMidMessage:
+		counters.silentSocket.Inc()
+		c.failLocked(l, fmt.Errorf("the peer stopped for %v with %d bytes of a message to go (Policy.StallTimeout)", policy.StallTimeout, s.Missing))
+	case health.Silent:
+		counters.silentSocket.Inc()
+		c.failLocked(l, fmt.Errorf("no sign of life for %v (Policy.Keepalive is %v)", c.health.Silence(s.Now).Round(time.Millisecond), policy.Keepalive))
+	}
+}
+
+// tendLocked looks after a Conn that is within its limits.
+func (c *Conn) tendLocked(s *health.Snapshot) {
+	c.in.Window(flow.Requests).Tick(c.windows)
+	c.in.Window(flow.Replies).Tick(c.windows)
+	c.sampler.queue.Hurry()
+	c.sampler.write.Hurry()
+	c.sampler.ack.Hurry()
+	c.sampler.handler.Hurry()
+	if c.health.Resting(s.Now) {
+		c.out.Shrink()
+	}
+	l := c.link
+	if l == nil {
+		return
+	}
+	probe, sign := c.health.Probe(s), c.health.OwesSign(s)
+	if l.OwesProbe = l.OwesProbe || probe || sign && !c.windows; !c.windows {
+		return
+	}
+	stuck := s.HandlerWaits && clock.Age(s.Now, s.HandlerSince) >= health.Interval
+	if forfeited := c.out.Tick(); forfeited || sign || stuck != c.waits.told {
+		l.OwesUpdate, c.waits.told = true, stuck
+	}
+}

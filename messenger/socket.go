@@ -1,0 +1,93 @@
+package messenger
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/connect"
+	"github.com/asyncmsgr/msgr/messenger/internal/link"
+)
+
+// attachLocked makes a socket the Conn's, and repeats on it what the peer lacks.
+func (c *Conn) attachLocked(a *connect.Attachment, l *link.Link) {
+	m, resumed := c.m, c.remoteAddr != nil
+	if c.link != nil {
+		c.dropLinkLocked(nil)
+	}
+	l.Writer = func() { c.writeAll(l) }
+	c.link, c.remoteAddr = l, l.Remote
+	c.secure.Store(l.Secure())
+	c.health.Restart(m.clock.Now())
+	c.ackLocked(a.PeerHas)
+	c.out.Rewind()
+	if a.Answer != nil {
+		l.StageControl(a.Answer.Tag, a.Answer.Payload)
+	}
+	l.OwesUpdate = c.windows && (resumed || c.parting.draining)
+	if resumed {
+		c.health.Reconnects++
+		m.counters.reconnects.Inc()
+		m.counters.replayed.Add(uint64(c.out.Stats().Messages))
+		c.postEventLocked(Reconnected)
+	} else if !c.peer.Dialed {
+		c.postEventLocked(Accepted)
+	}
+	// Not on the handshake's goroutine, whose stack has grown too large to keep while idle.
+	m.tasks.Add(1)
+	go c.read(l)
+}
+
+// dropLinkLocked has the socket closed, and fault logged if it is not nil.
+func (c *Conn) dropLinkLocked(fault error) {
+	m, l := c.m, c.link
+	c.passReadingLocked()
+	l.Wake()
+	c.link = nil
+	unwritten := l.Abandon()
+	m.tasks.Go(func() {
+		l.Socket.Close()
+		for _, b := range unwritten {
+			m.pools.links.Recycle(b)
+		}
+		if fault != nil {
+			m.warn("fault", "connection fault", "peer", l.Remote.String(), "name", c.peer.String(), "lossless", c.lossless, "error", fault)
+		}
+	})
+}
+
+// failLocked gives up on a socket. A lossy Conn ends with it.
+func (c *Conn) failLocked(l *link.Link, cause error) {
+	switch {
+	case c.link != l:
+	case c.err != nil:
+		c.dropLinkLocked(nil)
+	case !c.lossless && !l.Extended && errors.Is(cause, io.EOF): // Ceph has no other way to say it
+		c.dropLinkLocked(nil)
+		c.endLocked(ErrPeerClosed)
+	default:
+		if l.Extended && errors.Is(cause, io.EOF) {
+			cause = fmt.Errorf("the peer hung up without a goodbye, so it may have crashed: %w", io.ErrUnexpectedEOF)
+		}
+		c.m.counters.faults.Inc()
+		c.dropLinkLocked(cause)
+		c.health.Lost = c.m.clock.Now()
+		c.health.NoteFault(cause, c.health.Lost)
+		if !c.lossless {
+			c.endLocked(fmt.Errorf("the socket failed: %w", cause))
+			return
+		}
+		if l.Messages+l.Answers+l.Keepalives > 0 {
+			c.carried++
+		}
+		c.syncSession()
+	}
+}
+
+// syncSession tells the session of a change. The session's lock comes before
+// ours, so that takes another goroutine.
+func (c *Conn) syncSession() {
+	if c.lossless {
+		c.m.tasks.Go(c.session.Sync)
+	}
+}

@@ -1,0 +1,149 @@
+package messenger
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/flow"
+	"github.com/asyncmsgr/msgr/messenger/internal/outbox"
+	"github.com/asyncmsgr/msgr/messenger/internal/queue"
+)
+
+// awaitRoom waits until room is set aside for s.
+func (c *Conn) awaitRoom(ctx context.Context, s *sending) error {
+	w, ok := c.m.pools.waiters.Get().(*flow.Waiter)
+	if !ok {
+		w = &flow.Waiter{Done: make(chan struct{}, 1)}
+	}
+	defer c.m.pools.waiters.Put(w)
+	handler, gate := handlerOf(ctx), c.out.Gate(s.Lane)
+	w.Request, w.Admitted = c.requestFor(s, s.isReply || handler != nil), false
+
+	var fx effects
+	c.mu.Lock()
+	err := c.refusalLocked(s.Lane)
+	if err == nil {
+		gate.Join(w)
+	}
+	c.settleLocked(&fx)
+	waits := err == nil && !w.Admitted
+	// Where there are windows, room for the reply to a call does not depend on the peer's Handler.
+	byHandler := (handler == c || s.isReply && c.in.Handles(s.Header.TID)) && (s.Lane == flow.Requests || !c.windows)
+	if waits {
+		c.m.counters.sendWaits.Inc()
+		c.beginWaitLocked(byHandler)
+	}
+	c.mu.Unlock()
+	c.apply(&fx)
+	if waits {
+		ended := c.await(ctx, handler, w.Done)
+		fx = effects{}
+		c.mu.Lock()
+		c.endWaitLocked(byHandler)
+		if err = cmp.Or(c.refusalLocked(s.Lane), ended); err != nil {
+			gate.Cancel(w)
+			c.settleLocked(&fx)
+		}
+		c.mu.Unlock()
+		c.apply(&fx)
+	}
+	select {
+	case <-w.Done:
+	default:
+	}
+	return err
+}
+
+// await returns nil when done is ready, or why ctx has ended.
+func (c *Conn) await(ctx context.Context, handler *Conn, done <-chan struct{}) error {
+	if handler != nil && handler != c {
+		handler.passReading()
+	}
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return waitError(ctx)
+	}
+}
+
+func (c *Conn) beginWaitLocked(byHandler bool) {
+	if c.waits.all++; byHandler {
+		c.waits.byHandler++
+		c.stretchLocked()
+	}
+	// The waiter may be the reader itself, under a context of its own making.
+	c.passReadingLocked()
+}
+
+func (c *Conn) endWaitLocked(byHandler bool) {
+	if c.waits.all--; byHandler {
+		c.waits.byHandler--
+		c.stretchLocked()
+	}
+}
+
+// handlerWaitsLocked reports whether this Conn's Handler waits for this Conn's peer.
+func (c *Conn) handlerWaitsLocked() bool { return c.waits.byHandler > 0 || c.in.Calls.ByHandler() > 0 }
+
+// stretchLocked lets the reader go on while the Handler waits for a peer that
+// has no windows, since what it waits for may lie behind unread requests.
+func (c *Conn) stretchLocked() {
+	if c.windows {
+		return
+	}
+	c.in.Window(flow.Requests).Stretch(c.handlerWaitsLocked())
+	if l := c.link; l != nil && l.Paused {
+		l.Wake()
+	}
+}
+
+// A flush is one wait in Flush.
+type flush struct {
+	mark      outbox.Mark
+	delivered bool
+	done      chan struct{} // closed when it leaves the list
+	place     queue.Node[flush]
+}
+
+// Flush waits until the peer has acknowledged all messages queued so far or,
+// on a lossy Conn, until the socket has taken them.
+func (c *Conn) Flush(ctx context.Context) error {
+	handler, f := handlerOf(ctx), &flush{done: make(chan struct{})}
+	var fx effects
+	c.mu.Lock()
+	f.mark = c.out.Mark()
+	delivered := c.out.Delivered(f.mark)
+	if !delivered {
+		c.flushes.Push(&f.place, f, 0)
+		c.beginWaitLocked(handler == c)
+		c.settleLocked(&fx)
+	}
+	c.mu.Unlock()
+	if delivered {
+		return nil
+	}
+	c.apply(&fx)
+	ended := c.await(ctx, handler, f.done)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.endWaitLocked(handler == c); f.place.Listed() {
+		c.flushes.Remove(&f.place)
+	}
+	if f.delivered {
+		return nil
+	}
+	return outcomeUnknown(cmp.Or(c.err, ended))
+}
+
+// serveFlushesLocked wakes the Flushes that are over. They end in the order that they began.
+func (c *Conn) serveFlushesLocked() {
+	for f := c.flushes.First(); f != nil; f = c.flushes.First() {
+		if f.delivered = c.out.Delivered(f.mark); !f.delivered && c.err == nil {
+			return
+		}
+		c.flushes.Remove(&f.place)
+		close(f.done)
+	}
+}
