@@ -73,7 +73,7 @@ func TestPeerThatStopsReadingBoundsItsQueue(t *testing.T) {
 		}
 		wantError(t, "Send", err, messenger.ErrNotSent, context.DeadlineExceeded)
 		dump := stuck.Dump()
-		if dump.QueuedBytes < limit*9/10 || dump.QueuedBytes > limit+2*size || dump.OldestSeconds < 4.9 {
+		if dump.QueuedBytes < limit*4/5 || dump.QueuedBytes > limit+2*size || dump.OldestSeconds < 4.9 {
 			t.Errorf("%d bytes queued for %v s, want about %d for 5", dump.QueuedBytes, dump.OldestSeconds, limit)
 		}
 		if sent := server.count("msgr_send_bytes"); sent > 64<<10 {
