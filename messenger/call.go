@@ -48,7 +48,7 @@ func (c *Conn) Call(ctx context.Context, req *Message) (*Message, error) {
 	if call.ByHandler = handler == c; handler != nil {
 		handler.passReading()
 	}
-	s := sending{call: call}
+	s := sending{call: call, caller: handler}
 	s.draft(req, 0)
 	if err := c.send(ctx, &s); err != nil {
 		return nil, err

@@ -32,8 +32,9 @@ type Conn struct {
 	peerMaxMessage int
 	contexts       contexts
 
-	secure  atomic.Bool // of the latest socket
-	handled Message     // what the Handler is given; the handling role's own
+	secure    atomic.Bool   // of the latest socket
+	peerDepth atomic.Uint32 // see deepenLocked
+	handled   Message       // what the Handler is given; the handling role's own
 
 	mu         sync.Mutex // guards the rest, and the link's two states
 	out        outbox.Outbox

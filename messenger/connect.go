@@ -28,8 +28,9 @@ func (m *Messenger) Listen(ctx context.Context, addr string) (bound net.Addr, er
 		return nil, fmt.Errorf("messenger: listen on %s: %w", addr, err)
 	}
 	if ip := denc.AddrPortOf(bound).Addr(); ip.IsValid() && !ip.IsLoopback() && m.connector.Handshaker.AdmitsAnyone() {
-		m.options.Logger.Warn("listening without authentication: anyone who can reach this address may send",
+		m.log.Warn("listening without authentication: anyone who can reach this address may send",
 			"listener", bound.String(), "advice", "give the messenger a keyring, or listen on loopback")
+		m.logQueue.Flush(closeLinger)
 	}
 	return bound, nil
 }

@@ -27,9 +27,10 @@ func (c *Conn) control(l *link.Link) error {
 	case tag == msgr2.TagUpdate && c.windows:
 		err = c.updateLocked(l, frame.Payload)
 	case tag == msgr2.TagKeepalive:
-		l.Keepalives++
-		l.Reader.Quiet = true
-		l.Echo(n)
+		// An echo confirms all that came before it, so there is none once we discard.
+		if l.Reader.Quiet, l.Carried = true, true; c.err == nil && !c.parting.skipped {
+			l.Echo(n)
+		}
 		return nil
 	case tag == msgr2.TagKeepaliveAck:
 		l.Reader.Quiet = true
@@ -44,7 +45,7 @@ func (c *Conn) control(l *link.Link) error {
 	default:
 		return fmt.Errorf("%w: tag %d in an open session", msgr2.ErrMalformed, tag)
 	}
-	l.Answers++
+	l.Answers, l.Carried = l.Answers+1, l.Carried || frame.Tag != msgr2.TagUpdate // each new socket gets one of those
 	return err
 }
 
@@ -62,6 +63,8 @@ func (c *Conn) updateLocked(l *link.Link, payload []byte) error {
 		}
 		l.Reader.Quiet = l.Reader.Quiet || forfeited
 	}
+	c.in.Window(flow.Requests).SetDepth(u.Depth)
+	c.peerDepth.Store(uint32(min(u.Depth, flow.MostDepth)))
 	c.waits.peers, c.parting.peerFinished = u.HandlerWaits, u.Finished
 	if u.Draining && !c.parting.peerDraining && c.err == nil {
 		c.peerDrainsLocked()

@@ -1,11 +1,12 @@
 package messenger
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
-	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/flow"
+	"github.com/asyncmsgr/msgr/messenger/internal/health"
 )
 
 // deafAfter is how long a peer that cannot be told of a Shutdown is still served.
@@ -22,8 +23,9 @@ type parting struct {
 
 	draining     bool
 	peerFinished uint64 // as in msgr2.Update
-	deaf         bool   // the peer cannot be told, so its new requests are dropped unacknowledged
-	refused      int    // of those, the ones whose sender will never know
+	deaf         bool   // the peer has not been reached, or cannot be told; its new requests are dropped unacknowledged
+	skipped      bool   // one was, so nothing after it can be acknowledged either
+	refused      int    // the dropped ones whose sender will never know
 
 	peerDraining bool
 	finished     uint64
@@ -66,7 +68,8 @@ func (c *Conn) answerDrainLocked() {
 }
 
 func (c *Conn) refuseLateLocked(tid uint64) {
-	if c.m.counters.dropped.Inc(); !c.lossless && tid&callBit == 0 {
+	c.m.counters.dropped.Inc()
+	if c.parting.skipped = true; !c.lossless && tid&callBit == 0 {
 		c.parting.refused++
 	}
 }
@@ -99,14 +102,16 @@ func (c *Conn) drainStep(s *shutdown) (done bool) {
 		done = c.servedLocked(c.m.clock.Now(), s.began, ownHandler)
 	case delivering:
 		c.refuseRequestsLocked(errMessengerClosed)
+		c.parting.deaf = true // to a peer that returns only now, when nothing can be forwarded
 		done = c.err != nil || c.in.Calls.Len() == 0 && c.out.Confirmed()
 	default:
 		c.endLocked(errMessengerClosed)
 		done = l == nil && (!c.in.Busy || ownHandler)
 	}
-	// Only the echo of a keepalive shows that a lossy peer has read it all.
-	if l != nil && c.err == nil && !c.lossless && c.out.Idle() && !c.out.Confirmed() && !l.Probing() {
-		l.OwesProbe = true
+	if l != nil && c.err == nil && !l.Probing() {
+		// Only the echo of a keepalive shows that a lossy peer has read it all, or that a quiet one lives.
+		unconfirmed := !c.lossless && c.out.Idle() && !c.out.Confirmed()
+		l.OwesProbe = l.OwesProbe || unconfirmed || !done && c.health.Silence(c.m.clock.Now()) >= health.StallAge
 	}
 	c.settleLocked(&fx)
 	c.mu.Unlock()
@@ -135,25 +140,35 @@ func (c *Conn) servedLocked(now, began time.Duration, ownHandler bool) bool {
 		return false
 	}
 	// A peer that is away or frozen cannot say that it has finished.
-	return l == nil || min(c.health.Silence(now), clock.Age(now, began)) >= linger
+	if l == nil {
+		return now-c.health.Lost >= linger
+	}
+	return min(c.health.Silence(now), now-began) >= linger
 }
 
-func (c *Conn) leftover(ownHandler, endedBefore bool) Leftover {
+// leftover ends the Conn, and counts what that leaves over. It reports whether anything was, or may have been.
+func (c *Conn) leftover(ownHandler, endedBefore bool) (left Leftover, lost bool) {
+	var fx effects
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	left := Leftover{Peer: c.peer, Unhandled: c.in.Len() + c.in.Requests.Open()}
+	left = Leftover{Peer: c.peer, Unhandled: c.in.Len() + c.in.Begun() + c.in.Requests.Open() + c.parting.refused}
 	if c.in.Current.IsMessage && !ownHandler {
 		left.Unhandled++
 	}
-	if endedBefore {
-		return left
-	}
-	if !c.peerFinishedLocked() && !ownHandler {
+	// A peer that has shut down itself waited for all the replies that it wanted.
+	finished := c.peerFinishedLocked() || c.parting.peerDraining && errors.Is(c.err, ErrPeerClosed)
+	if !endedBefore && !finished && !ownHandler {
 		left.Unhandled = max(left.Unhandled, c.in.Requests.Unanswered)
 	}
-	left.Unhandled += c.parting.refused
-	left.Undelivered = c.out.Unconfirmed()
-	return left
+	if !endedBefore && (!finished || !c.out.RequestsConfirmed()) {
+		left.Undelivered = c.out.Unconfirmed()
+	}
+	mayHaveMore := c.windows && !finished && !c.parting.deaf && !ownHandler
+	lost = left.Unhandled+left.Undelivered > 0 || c.err == nil && (mayHaveMore || c.in.Calls.Len() > 0)
+	c.endLocked(errMessengerClosed)
+	c.settleLocked(&fx)
+	c.mu.Unlock()
+	c.applyApart(&fx)
+	return left, lost
 }
 
 // gone reports whether the Conn has ended, and has no socket left.

@@ -118,8 +118,14 @@ func (c *Conn) tendLocked(s *health.Snapshot) {
 	c.sampler.write.Hurry()
 	c.sampler.ack.Hurry()
 	c.sampler.handler.Hurry()
+	if !c.parting.draining {
+		c.in.Requests.Forget(s.Now, c.policy.StallTimeout)
+	}
 	if c.health.Resting(s.Now) {
 		c.out.Shrink()
+	}
+	if s.Waiters == 0 && c.out.Idle() && c.out.Gate(flow.Requests).Depth() > 0 {
+		c.setDepthLocked(0)
 	}
 	l := c.link
 	if l == nil {

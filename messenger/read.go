@@ -90,7 +90,7 @@ func (c *Conn) expect(l *link.Link) error {
 	if c.link != l {
 		return errNotReading
 	}
-	if err := c.in.Covers(c.laneOf(r.Frame.Header.TID), r.BodySize()); err != nil {
+	if err := c.in.Covers(c.laneOf(r.Frame.Header.TID), r.BodySize()); err != nil && r.Frame.Header.Seq > c.in.Received {
 		// The TID is not checked yet, so damage may be the cause.
 		return fmt.Errorf("%w: %s", msgr2.ErrChecksum, err.Error())
 	}
@@ -189,7 +189,7 @@ func (c *Conn) takeFrameLocked(l *link.Link, a *inbox.Arrival, lane flow.Lane, n
 }
 
 func (c *Conn) tookLocked(l *link.Link, h *msgr2.Header, whole bool) {
-	if !c.parting.deaf {
+	if !c.parting.skipped {
 		c.in.Received = h.Seq
 	}
 	l.OwesAck = l.OwesAck || c.lossless || h.Flags&msgr2.WantsAck != 0

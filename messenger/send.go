@@ -61,6 +61,7 @@ type sending struct {
 	outbox.Draft
 	isReply bool
 	call    *inbox.Call
+	caller  *Conn // whose Handler makes the call, if any
 }
 
 func (s *sending) draft(m *Message, tid uint64) {
@@ -152,6 +153,7 @@ func (c *Conn) sendNowLocked(s *sending, fx *effects) bool {
 func (c *Conn) commitLocked(s *sending) {
 	if s.call != nil {
 		c.openCallLocked(s.call)
+		c.deepenLocked(s.caller)
 		s.Header.TID, s.Ticket = s.call.TID, &s.call.Ticket
 	} else if s.isReply {
 		c.in.Reply(s.Header.TID, s.Lane == flow.Replies)

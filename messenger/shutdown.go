@@ -67,6 +67,10 @@ func (m *Messenger) Close() error {
 // waits for itself: use [context.WithoutCancel].
 func (m *Messenger) Shutdown(ctx context.Context) error {
 	s := &shutdown{caller: handlerOf(ctx), began: m.clock.Now(), endedBefore: make(map[*Conn]bool)}
+	s.meet(m.allConns())
+	for _, c := range s.conns {
+		s.endedBefore[c] = c.gone()
+	}
 	report := &ShutdownError{}
 	for s.phase = draining; s.phase <= closing && report.Cause == nil; s.phase++ {
 		m.enter(s.phase)
@@ -76,8 +80,10 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 			}
 		}
 	}
+	m.enter(closing)
+	s.meet(m.allConns())
 	for _, c := range s.conns {
-		if left := c.leftover(c == s.caller, s.endedBefore[c]); left.Undelivered > 0 || left.Unhandled > 0 {
+		if left, lost := c.leftover(c == s.caller, s.endedBefore[c]); lost {
 			report.Conns = append(report.Conns, left)
 		}
 	}
@@ -97,14 +103,19 @@ type shutdown struct {
 	endedBefore map[*Conn]bool
 }
 
-// step reports whether all of conns are through the present phase.
-func (s *shutdown) step(conns []*Conn) (done bool) {
-	first := len(s.conns) == 0
-	done = true
+func (s *shutdown) meet(conns []*Conn) {
 	for _, c := range conns {
 		if _, met := s.endedBefore[c]; !met {
-			s.conns, s.endedBefore[c] = append(s.conns, c), first && c.gone()
+			s.conns, s.endedBefore[c] = append(s.conns, c), false
 		}
+	}
+}
+
+// step reports whether all of conns are through the present phase.
+func (s *shutdown) step(conns []*Conn) (done bool) {
+	s.meet(conns)
+	done = true
+	for _, c := range conns {
 		done = c.drainStep(s) && done
 	}
 	return done
@@ -116,7 +127,8 @@ type ShutdownError struct {
 	Cause error // why the context ended; nil if the Conns ended first
 }
 
-// Leftover is what one Conn still had at the end of Shutdown.
+// Leftover is what one Conn still had at the end of Shutdown. If both counts are
+// 0, the peer had not said that it had sent everything, or a Call to it was open.
 type Leftover struct {
 	Peer Peer
 
@@ -132,7 +144,11 @@ func (e *ShutdownError) Error() string {
 	const mostNamed = 8
 	var parts []string
 	for _, c := range e.Conns[:min(len(e.Conns), mostNamed)] {
-		parts = append(parts, fmt.Sprintf("%s at %s: %d undelivered, %d unhandled", c.Peer, c.Peer.Addr, c.Undelivered, c.Unhandled))
+		what := "it had not finished sending, or answering"
+		if c.Undelivered+c.Unhandled > 0 {
+			what = fmt.Sprintf("%d undelivered, %d unhandled", c.Undelivered, c.Unhandled)
+		}
+		parts = append(parts, fmt.Sprintf("%s at %s: %s", c.Peer, c.Peer.Addr, what))
 	}
 	if more := len(e.Conns) - mostNamed; more > 0 {
 		parts = append(parts, fmt.Sprintf("and %d more peers", more))

@@ -23,18 +23,22 @@ var (
 	seedCount = flag.Uint64("seeds", 300, "how many seeds the simulation runs")
 )
 
-// TestSimulation has peers dial, send, call, stall, restart and lose links at
+// TestSimulationOfSessions has peers dial, send, call, stall, restart and lose links at
 // random, and holds what they see against the promise. A seed fixes the
 // actions, but not the order in which goroutines run: repeat it with -count.
-func TestSimulation(t *testing.T) {
+func TestSimulationOfSessions(t *testing.T) {
+	eachSeed(t, func(t *testing.T, seed uint64) { newWorld(t, seed).run() })
+}
+
+func eachSeed(t *testing.T, run func(t *testing.T, seed uint64)) {
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 		func() {
 			defer func() {
 				if t.Failed() {
-					t.Logf("repeat with: go test ./messenger -run Simulation -seed %d -seeds 1 -count 100", seed)
+					t.Logf("repeat with: go test ./messenger -run %s -seed %d -seeds 1 -count 100", t.Name(), seed)
 				}
 			}()
-			synctest.Test(t, func(t *testing.T) { newWorld(t, seed).run() })
+			synctest.Test(t, func(t *testing.T) { run(t, seed) })
 		}()
 	}
 }
@@ -353,13 +357,15 @@ func (w *world) check() {
 		err, lossless := s.conn.Err(), s.conn.Lossless()
 		excused := w.excused[[2]int{min(s.from.host, s.to), max(s.from.host, s.to)}]
 		switch {
+		case errors.Is(err, messenger.ErrStalled):
+			w.t.Errorf("stream %d stalled: %v", s.id, err)
 		case s.handled > s.sent:
 			w.t.Errorf("stream %d: %d messages handled of %d sent", s.id, s.handled, s.sent)
 		case err == nil && s.handled != s.sent:
 			w.t.Errorf("stream %d is open, with %d of %d messages handled: %+v", s.id, s.handled, s.sent, s.conn.Dump())
 		case lossless && s.handled < s.flushed && s.receivedBy != nil && !s.receivedBy.dead:
 			w.t.Errorf("stream %d: %d messages acknowledged, but %d handled", s.id, s.flushed, s.handled)
-		case lossless && err != nil && !excused && !errors.Is(err, messenger.ErrStalled) && !w.anyStalled(s):
+		case lossless && err != nil && !excused:
 			w.t.Errorf("stream %d ended for no reason: %v", s.id, err)
 		}
 		if err == nil {
@@ -371,15 +377,4 @@ func (w *world) check() {
 			w.t.Errorf("host %d has %d sessions with host %d, want 1", hosts[0], n, hosts[1])
 		}
 	}
-}
-
-// anyStalled reports whether the other end of s may have ended with ErrStalled,
-// which tiny queues bring about by right.
-func (w *world) anyStalled(s *stream) bool {
-	for _, other := range w.byID {
-		if other.from.host == s.to && other.to == s.from.host && errors.Is(other.conn.Err(), messenger.ErrStalled) {
-			return true
-		}
-	}
-	return false
 }

@@ -77,7 +77,7 @@ func (c *Conn) failLocked(l *link.Link, cause error) {
 			c.endLocked(fmt.Errorf("the socket failed: %w", cause))
 			return
 		}
-		if l.Messages+l.Answers+l.Keepalives > 0 {
+		if l.Carried || l.Messages > 0 {
 			c.carried++
 		}
 		c.syncSession()

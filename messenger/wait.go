@@ -22,6 +22,9 @@ func (c *Conn) awaitRoom(ctx context.Context, s *sending) error {
 	var fx effects
 	c.mu.Lock()
 	err := c.refusalLocked(s.Lane)
+	if err == nil && s.Lane == flow.Requests {
+		c.deepenLocked(handler)
+	}
 	if err == nil {
 		gate.Join(w)
 	}
@@ -83,6 +86,25 @@ func (c *Conn) endWaitLocked(byHandler bool) {
 	}
 }
 
+// deepenLocked notes that a Handler is about to wait for this
+// Conn. Both ends then let its messages past a full budget, which that Handler's
+// own message may be filling. The patrol undoes it when nothing waits.
+func (c *Conn) deepenLocked(handler *Conn) {
+	if handler == nil {
+		return
+	}
+	gate := c.out.Gate(flow.Requests)
+	if depth := uint8(min(handler.peerDepth.Load()+1, flow.MostDepth)); depth > gate.Depth() {
+		c.setDepthLocked(depth)
+	}
+}
+
+func (c *Conn) setDepthLocked(depth uint8) {
+	if c.out.Gate(flow.Requests).SetDepth(depth); c.link != nil && c.windows {
+		c.link.OwesUpdate = true
+	}
+}
+
 // handlerWaitsLocked reports whether this Conn's Handler waits for this Conn's peer.
 func (c *Conn) handlerWaitsLocked() bool { return c.waits.byHandler > 0 || c.in.Calls.ByHandler() > 0 }
 
@@ -116,6 +138,7 @@ func (c *Conn) Flush(ctx context.Context) error {
 	delivered := c.out.Delivered(f.mark)
 	if !delivered {
 		c.flushes.Push(&f.place, f, 0)
+		c.deepenLocked(handler)
 		c.beginWaitLocked(handler == c)
 		c.settleLocked(&fx)
 	}

@@ -39,6 +39,7 @@ func (c *Conn) takeBatchLocked(l *link.Link) *link.Batch {
 			Received:  c.in.Received,
 			Granted:   [...]uint64{c.in.Window(flow.Requests).Granted(), c.in.Window(flow.Replies).Granted()},
 			Forfeited: [...]uint64{c.out.Credit(flow.Requests).Forfeited(), c.out.Credit(flow.Replies).Forfeited()},
+			Depth:     c.out.Gate(flow.Requests).Depth(),
 			Draining:  c.parting.draining, Finished: c.parting.finished, HandlerWaits: c.waits.told,
 		})
 	}
@@ -74,6 +75,8 @@ func (c *Conn) writeAll(l *link.Link) {
 		if b != nil {
 			c.wroteLocked(l, b, result, &fx)
 		}
+		l.Writing = false
+		c.advanceLocked(&fx)
 		if b = l.InFlight; b != nil {
 			l.Blocked = true
 		} else if c.hasOutputLocked(l) {
@@ -81,7 +84,7 @@ func (c *Conn) writeAll(l *link.Link) {
 		}
 		blocked := l.Blocked
 		l.Writing = b != nil
-		c.settleLocked(&fx)
+		c.startWriterLocked() // for a link that has replaced l
 		c.mu.Unlock()
 		switch c.apply(&fx); {
 		case b == nil:

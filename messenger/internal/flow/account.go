@@ -10,8 +10,12 @@ type Account struct {
 	holder  Holder
 	pending *claim
 	drawn   int
-	epoch   uint32 // the lane's, when drawn last rose from 0; guarded by the Budget's lock
 	lane    Lane
+	depth   uint8
+
+	// Guarded by the Budget's lock.
+	epoch uint32 // the lane's, when drawn last rose from 0
+	pass  *pass
 }
 
 // Account returns an empty Account.
@@ -46,7 +50,7 @@ func (a *Account) extendWithin(level, whole int, ceiling int64) bool {
 // claim covers level in its turn, once whole would fit. If it reports false,
 // the Holder is told when to collect.
 func (a *Account) claim(level, whole int, resumes bool) bool {
-	a.pending = &claim{account: a, drawn: a.drawn, step: level - a.covered(), need: int64(whole - a.covered()), resumes: resumes}
+	a.pending = &claim{account: a, drawn: a.drawn, step: level - a.covered(), need: int64(whole - a.covered()), resumes: resumes, depth: int(a.depth)}
 	return a.budget.enter(a.pending) && a.collect()
 }
 
@@ -65,6 +69,14 @@ func (a *Account) withdraw() {
 		a.drawn += a.pending.step
 	}
 	a.pending = nil
+}
+
+// setDepth takes effect at the next claim. A pending one is withdrawn for that, if the depth rises.
+func (a *Account) setDepth(depth uint8) {
+	if depth = min(depth, MostDepth); depth > a.depth {
+		a.withdraw()
+	}
+	a.depth = depth
 }
 
 // trim gives back what level does not need, once that is worth the Budget's lock.

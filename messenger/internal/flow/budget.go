@@ -15,7 +15,7 @@ import (
 // A message that is still arriving claims step by step, so its sender locks up
 // little more than it has sent. A step is granted only if the whole rest of the
 // message would fit, so some unfinished message can always finish. A message
-// too large for that goes on when nobody else could free anything.
+// too large for that takes a pass when nobody else could free anything.
 //
 // Strict turns would let one claim that waits for a frozen peer's memory stop
 // all behind it. So memory that does not move is marked as stagnant, and claims
@@ -39,6 +39,7 @@ type share struct {
 	claims    claimHeap
 	parked    []*claim
 	leastNeed int64 // among the parked
+	passes    [1 + MostDepth]pass
 
 	stagnant int64  // the part of held that was there when epoch began, less the stuck
 	epoch    uint32 // rises when all that is held is marked as stagnant
@@ -88,7 +89,12 @@ func (b *Budget) spare(a *Account, n, whole int, ceiling int64) bool {
 	if len(b.lanes[Requests].claims)+len(b.lanes[Replies].claims) > 0 || b.used()+int64(max(n, whole)) > ceiling {
 		return false
 	}
+	s := &b.lanes[a.lane]
+	if len(s.parked) > 0 && a.drawn > 0 && a.epoch != s.epoch {
+		return false // the parked claims wait for this Account to empty
+	}
 	b.change(a, a.drawn, n)
+	b.returnPass(s, a)
 	return true
 }
 
@@ -96,7 +102,11 @@ func (b *Budget) give(a *Account, n int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.change(a, a.drawn, -n)
-	b.lanes[a.lane].gave = true
+	s := &b.lanes[a.lane]
+	s.gave = true
+	if n == a.drawn {
+		b.returnPass(s, a)
+	}
 	b.serveAll()
 }
 
@@ -121,7 +131,9 @@ func (b *Budget) serve(s *share) {
 	for {
 		for len(s.claims) > 0 {
 			if c := s.claims[0]; b.fits(s, c.need) {
-				b.grant(s, heap.Pop(&s.claims).(*claim))
+				b.grant(s, c)
+			} else if alone := &s.passes[0]; s.held == s.stuck && alone.holder == nil && c.account.pass == nil {
+				b.grantWith(s, c, alone)
 			} else if b.hopeless(s, c.need) {
 				s.park(heap.Pop(&s.claims).(*claim))
 			} else {
@@ -136,7 +148,7 @@ func (b *Budget) serve(s *share) {
 }
 
 func (b *Budget) fits(s *share, need int64) bool {
-	return s.held+need <= b.laneLimit() && b.used()+need <= b.limit || s.held == s.stuck
+	return s.held+need <= b.laneLimit() && b.used()+need <= b.limit
 }
 
 // hopeless reports whether need would not fit even if all that moves were given back.
@@ -146,7 +158,7 @@ func (b *Budget) hopeless(s *share, need int64) bool {
 }
 
 func (b *Budget) grant(s *share, c *claim) {
-	s.setStuck(c, false)
+	s.remove(c)
 	b.change(c.account, c.drawn, c.step)
 	if c.granted = true; c.wasParked {
 		s.setbacks = 0

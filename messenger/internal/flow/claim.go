@@ -3,6 +3,8 @@ package flow
 import (
 	"cmp"
 	"container/heap"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/queue"
 )
 
 // A claim is one Account's wait for memory. Its Budget's lock guards it.
@@ -12,7 +14,11 @@ type claim struct {
 	step    int   // what it gets
 	need    int64 // what must fit
 	resumes bool  // its message has had a step before
+	depth   int
 	ticket  uint64
+
+	wants  *pass
+	inLine queue.Node[claim]
 
 	place             int // in the heap, or among the parked
 	parked, wasParked bool
@@ -28,10 +34,15 @@ func (b *Budget) enter(c *claim) bool {
 	if len(s.claims)+len(s.parked) == 0 {
 		s.setbacks = 0
 	}
+	if !c.resumes {
+		b.returnPass(s, c.account)
+	}
 	b.tickets++
 	c.ticket = b.tickets
 	s.setStuck(c, true)
 	heap.Push(&s.claims, c)
+	b.serve(s)
+	b.offerPass(s, c)
 	b.serve(s)
 	c.asleep = true
 	return c.granted
@@ -45,6 +56,13 @@ func (b *Budget) poll(c *claim, leave bool) bool {
 		return c.granted
 	}
 	s := &b.lanes[c.account.lane]
+	s.remove(c)
+	b.serve(s)
+	return false
+}
+
+// remove ends the wait of c.
+func (s *share) remove(c *claim) {
 	if last := len(s.parked) - 1; c.parked {
 		s.parked[last].place = c.place
 		s.parked[c.place], s.parked[last] = s.parked[last], nil
@@ -52,9 +70,10 @@ func (b *Budget) poll(c *claim, leave bool) bool {
 	} else {
 		heap.Remove(&s.claims, c.place)
 	}
+	if c.wants != nil {
+		c.wants.line.Remove(&c.inLine)
+	}
 	s.setStuck(c, false)
-	b.serve(s)
-	return false
 }
 
 func (s *share) setStuck(c *claim, stuck bool) {

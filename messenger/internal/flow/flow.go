@@ -28,8 +28,11 @@ const (
 	// Counting it bounds a flood of empty ones. Both ends must agree on it.
 	Overhead = 768
 
-	// LeastCredit is the least with which a sender will cut a fragment.
-	LeastCredit = 2 * Overhead
+	// LeastFragment is the smallest that may leave its message unfinished.
+	LeastFragment = Overhead
+
+	// LeastCredit is what such a fragment costs.
+	LeastCredit = LeastFragment + Overhead
 
 	// MostUnfinished is how many messages of a lane may have begun and not ended.
 	// The one that began last ends first.

@@ -8,6 +8,7 @@ type Gate struct {
 	account Account
 	level   int
 	peak    int // the level after the latest Request that did not squeeze in
+	claimed int // the cost that the pending claim is for
 	waiters queue.List[Waiter]
 }
 
@@ -59,6 +60,12 @@ func (g *Gate) admit(cost int) {
 	g.peak = g.level
 }
 
+// Depth returns how many handlers in a chain wait for this Gate's Conn.
+func (g *Gate) Depth() uint8 { return g.account.depth }
+
+// SetDepth changes that. Serve must follow.
+func (g *Gate) SetDepth(depth uint8) { g.account.setDepth(depth) }
+
 // Leave gives room back. Serve must follow.
 func (g *Gate) Leave(cost int) { g.level -= cost }
 
@@ -109,8 +116,14 @@ func (g *Gate) serve() {
 
 func (g *Gate) coverInTurn(cost int) bool {
 	a := &g.account
-	if a.pending != nil && !a.collect() {
-		return g.level+cost <= a.covered()
+	if g.level+cost <= a.covered() {
+		return true
+	}
+	if cost != g.claimed { // it was for a Waiter that has left, or been passed
+		a.withdraw()
+	}
+	if g.claimed = cost; a.pending != nil && !a.collect() {
+		return false
 	}
 	if g.cover(cost) {
 		return true

@@ -74,7 +74,7 @@ func (w *Window) Expect(more int) { w.missing += more }
 func (w *Window) Complete(cost int) {
 	w.partial -= cost
 	w.queued += cost
-	w.resumes = false
+	w.resumes = w.resumes && w.missing > 0
 }
 
 // Begin says that a message that waited is being handled.
@@ -99,6 +99,9 @@ func (w *Window) Forfeit(total uint64) (risen, ok bool) {
 	w.forfeited = total
 	return true, true
 }
+
+// SetDepth takes the depth of the peer's Gate. Renew must follow.
+func (w *Window) SetDepth(depth uint8) { w.account.setDepth(depth) }
 
 // Stretch lets the Window hold several times its limit, or ends that.
 func (w *Window) Stretch(on bool) { w.stretched = on }

@@ -41,11 +41,11 @@ type Snapshot struct {
 	Linked          bool // the counts of the socket are zero without one
 
 	// What was read. Answers are the frames other than messages and keepalives.
-	Bytes, Frames, Answers, Keepalives uint64
-	Messages                           uint64 // whole ones
-	FrameMissing, Missing              int    // of the frame under way; of all that the peer could be sending
-	Paused                             bool   // we do not read
-	WindowClosed, Starved              bool   // the peer may not send; and that for want of the total
+	Bytes, Frames, Answers uint64
+	Messages               uint64 // whole ones
+	FrameMissing, Missing  int    // of the frame under way; of all that the peer could be sending
+	Paused                 bool   // we do not read
+	WindowClosed, Starved  bool   // the peer may not send; and that for want of the total
 
 	// What is to be written.
 	Numbered, Writes, BlockedWrites   uint64

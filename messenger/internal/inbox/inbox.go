@@ -114,6 +114,9 @@ func (b *Inbox) Add(a *Arrival, l flow.Lane) (whole *Arrival, err error) {
 
 func (b *Inbox) addFragment(a *Arrival, l flow.Lane) (whole *Arrival, err error) {
 	begun, w, remaining := b.unfinished[l], &b.windows[l], int64(a.Header.Remaining)
+	if remaining != 0 && a.Size < flow.LeastFragment {
+		return nil, fmt.Errorf("%w: a fragment of %d bytes, under the least of %d", msgr2.ErrMalformed, a.Size, flow.LeastFragment)
+	}
 	if a.Header.Flags&msgr2.Continues == 0 {
 		switch size := int64(a.Size) + remaining; {
 		case size > int64(b.maxMessage):
@@ -154,6 +157,9 @@ func (b *Inbox) Unfinished() (missing int) {
 	}
 	return missing
 }
+
+// Begun returns the number of messages for the handler that have begun to arrive.
+func (b *Inbox) Begun() int { return len(b.unfinished[flow.Requests]) }
 
 // Pass frees the window of a whole message that does not go to the handler.
 func (b *Inbox) Pass(a *Arrival, l flow.Lane) { b.windows[l].Drop(a.cost) }

@@ -1,11 +1,15 @@
 package inbox
 
+import "time"
+
 // Requests tracks the work that the application has taken from a Conn, so that
 // a shutdown can wait for it.
 type Requests struct {
 	// Unanswered is the calls received, less the replies to calls. It is only
 	// a count, so that a peer cannot make us keep anything for a call.
-	Unanswered int
+	Unanswered      int
+	leastUnanswered int // since forgot
+	forgot          time.Duration
 
 	Retained int    // messages
 	Progress uint64 // rises with each release and reply
@@ -36,6 +40,15 @@ func (r *Requests) Release(tid uint64) {
 		r.open[tid] = retained{request.copies - 1, request.priority}
 	} else {
 		delete(r.open, tid)
+	}
+}
+
+// Forget stops counting the calls that have been unanswered for a whole period.
+// The application ignores those, or their callers have given up.
+func (r *Requests) Forget(now, period time.Duration) {
+	if r.leastUnanswered = min(r.leastUnanswered, r.Unanswered); now-r.forgot >= period {
+		r.Unanswered -= r.leastUnanswered
+		r.leastUnanswered, r.forgot = r.Unanswered, now
 	}
 }
 

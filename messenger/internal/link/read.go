@@ -30,6 +30,7 @@ type ReadState struct {
 	earlyWrites         uint8 // in this batch
 
 	PeerDone bool // it said goodbye
+	Carried  bool // an ack or a keepalive, which shows that the path works
 
 	// Only a peer without windows can make the reader pause.
 	Paused bool
@@ -37,8 +38,8 @@ type ReadState struct {
 	Bill   inbox.Bill
 
 	// Counts, for the patrol to see movement.
-	Bytes, Messages, Answers, Keepalives uint64
-	Missing                              int // of a frame that has begun; else 0
+	Bytes, Messages, Answers uint64
+	Missing                  int // of a frame that has begun; else 0
 }
 
 // Fill waits for more input. A large frame may be long on its way, so its

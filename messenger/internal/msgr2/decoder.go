@@ -44,7 +44,7 @@ const (
 	NeedInput Step = iota
 	// Announced means that a message above SmallMessage has begun, and that
 	// nothing is allocated for it yet. BodySize gives its size, and the
-	// Frame's header has its TID, which nothing has checked so far.
+	// Frame's header has its number and TID, which nothing has checked so far.
 	Announced
 	// Complete means that Frame is whole and checked.
 	Complete
@@ -174,7 +174,7 @@ func (d *Decoder) announce() Step {
 			header = plain[preambleSize:]
 		}
 	}
-	d.phase, d.Frame.Header.TID = inHead, le.Uint64(header[8:])
+	d.phase, d.Frame.Header.Seq, d.Frame.Header.TID = inHead, le.Uint64(header), le.Uint64(header[8:])
 	return Announced
 }
 

@@ -21,6 +21,8 @@ type Update struct {
 	// to send and no call open, and then 1 more than the number of its last frame.
 	Finished uint64
 
+	Depth uint8 // how many handlers in a chain, ending at the sender, wait for this session
+
 	Draining     bool // the sender is shutting down, and wants no new requests
 	HandlerWaits bool // its handler is stuck in a wait for this session
 }
@@ -31,7 +33,7 @@ const (
 )
 
 // UpdateSize is the length of an encoded Update.
-const UpdateSize = 6*8 + 1
+const UpdateSize = 6*8 + 2
 
 // Append encodes u.
 func (u *Update) Append(b []byte) []byte {
@@ -42,13 +44,13 @@ func (u *Update) Append(b []byte) []byte {
 	if u.HandlerWaits {
 		flags |= updateHandlerWaits
 	}
-	return append(AppendNumbers(b, u.Received, u.Granted[0], u.Granted[1], u.Forfeited[0], u.Forfeited[1], u.Finished), flags)
+	return append(AppendNumbers(b, u.Received, u.Granted[0], u.Granted[1], u.Forfeited[0], u.Forfeited[1], u.Finished), u.Depth, flags)
 }
 
 // ParseUpdate is the inverse of Append. It ignores further bytes and unknown flags.
 func ParseUpdate(payload []byte) (Update, error) {
 	d := denc.NewDecoder(payload)
-	u := Update{Received: d.U64(), Granted: [2]uint64{d.U64(), d.U64()}, Forfeited: [2]uint64{d.U64(), d.U64()}, Finished: d.U64()}
+	u := Update{Received: d.U64(), Granted: [2]uint64{d.U64(), d.U64()}, Forfeited: [2]uint64{d.U64(), d.U64()}, Finished: d.U64(), Depth: d.U8()}
 	flags := d.U8()
 	u.Draining, u.HandlerWaits = flags&updateDraining != 0, flags&updateHandlerWaits != 0
 	return u, malformed(TagUpdate, d)

@@ -136,7 +136,9 @@ func (o *Outbox) cut(m *Message, n int) Frame {
 	}
 	m.begun, m.cut, o.unnumbered = true, m.cut+n, o.unnumbered-n
 	if f.Last() {
-		l.waiting.Remove(&m.turn)
+		if l.waiting.Remove(&m.turn); m.Lane == flow.Requests {
+			o.requests--
+		}
 		o.finish(&m.Draft)
 	}
 	*o.kept.Push() = f
@@ -156,7 +158,9 @@ func (o *Outbox) number(d *Draft, n int) msgr2.Flags {
 
 // finish follows the numbering of d's last frame.
 func (o *Outbox) finish(d *Draft) {
-	o.unconfirmed++
+	if o.unconfirmed++; d.Lane == flow.Requests {
+		o.lastRequest = o.numbered
+	}
 	if t := d.Ticket; t != nil {
 		t.Seq = o.numbered
 		t.Void()

@@ -32,10 +32,12 @@ type Outbox struct {
 	undelivered queue.List[Message] // oldest first
 	count       int                 // of those
 	bytes       int
+	requests    int // how many are not wholly numbered, with those dropped so
 	unnumbered  int // the part of bytes that is in no frame yet
 	queued      uint64
 
 	numbered, acked, written uint64 // the last frame of each kind
+	lastRequest              uint64 // the last frame of one
 	unconfirmed              int    // messages numbered since the peer last had them all
 	kept                     queue.Ring[Frame]
 	toRepeat                 int // the last of kept, which the present socket has not had
@@ -100,7 +102,9 @@ func (o *Outbox) TryAdmit(d *Draft, r flow.Request) bool {
 // Push queues m, for which room was set aside.
 func (o *Outbox) Push(m *Message) {
 	o.track(m)
-	o.unnumbered += m.Size
+	if o.unnumbered += m.Size; m.Lane == flow.Requests {
+		o.requests++
+	}
 	o.lanes[m.Lane].waiting.Push(&m.turn, m, m.Rank)
 	if m.Ticket != nil {
 		m.Ticket.message = m
@@ -138,6 +142,7 @@ func (o *Outbox) Withdraw(t *Ticket) bool {
 	if m == nil || m.begun {
 		return false
 	}
+	o.requests--
 	o.forget(m)
 	return true
 }
@@ -260,6 +265,9 @@ func (o *Outbox) Unconfirmed() int {
 	}
 	return o.lost + o.unsent() + min(o.unconfirmed, int(o.numbered-o.acked))
 }
+
+// RequestsConfirmed reports whether the peer is known to have all but some replies.
+func (o *Outbox) RequestsConfirmed() bool { return o.acked >= o.lastRequest && o.requests == 0 }
 
 // unsent counts the messages that are kept for replay, or not wholly numbered.
 func (o *Outbox) unsent() (n int) {
