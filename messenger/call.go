@@ -74,7 +74,7 @@ func (c *Conn) Call(ctx context.Context, req *Message) (*Message, error) {
 	}
 	reply.Open()
 	m := c.m.pools.newMessage()
-	m.show(reply, origin{conn: c, kind: callReply})
+	m.show(reply, c, callReply)
 	return m, nil
 }
 

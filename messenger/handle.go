@@ -5,12 +5,13 @@ import (
 
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
+	"github.com/asyncmsgr/msgr/messenger/internal/link"
 )
 
 // handleInline runs the Handler on the reader's goroutine, since a hop to
 // another would double the round trip. If it blocks or runs long, a new
 // goroutine goes on reading, and this one stays to empty the inbox.
-func (c *Conn) handleInline(a *inbox.Arrival, timed clock.Sample) (stillReader bool) {
+func (c *Conn) handleInline(l *link.Link, a *inbox.Arrival, timed clock.Sample) (stillReader bool) {
 	c.handle(a, timed, timed.Start)
 	c.mu.Lock()
 	if stillReader = c.inline != nil; stillReader {
@@ -18,10 +19,13 @@ func (c *Conn) handleInline(a *inbox.Arrival, timed clock.Sample) (stillReader b
 		c.in.Busy, c.inline = false, nil
 	}
 	c.mu.Unlock()
-	if !stillReader {
-		c.handleWaiting()
+	if stillReader {
+		l.Reader.Spare = a
+		return true
 	}
-	return stillReader
+	a.Release()
+	c.handleWaiting()
+	return false
 }
 
 // handleWaiting has the handling role until the inbox is empty.
@@ -45,15 +49,16 @@ func (c *Conn) handleWaiting() {
 			return
 		}
 		c.handle(a, timed, a.At)
+		a.Release()
 	}
 }
 
-// handle gives a to the application, and releases it.
+// handle gives a to the application, and empties it.
 func (c *Conn) handle(a *inbox.Arrival, timed clock.Sample, waitedFrom time.Duration) {
 	m, returned := c.m, false
 	defer func() {
-		c.handled = Message{}
-		if a.Release(); !returned {
+		c.handled.hide()
+		if a.Empty(); !returned {
 			c.abandonHandling()
 		}
 	}()
@@ -66,7 +71,7 @@ func (c *Conn) handle(a *inbox.Arrival, timed clock.Sample, waitedFrom time.Dura
 		m.options.OnEvent(ctx, c, Event(a.Event))
 	} else {
 		a.Open()
-		c.handled.show(a, origin{conn: c, kind: forHandler})
+		c.handled.show(a, c, forHandler)
 		m.options.Handler(ctx, c, &c.handled)
 	}
 	if returned = true; timed.Picked() {

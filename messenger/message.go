@@ -54,13 +54,16 @@ const (
 	retained
 )
 
-func (m *Message) show(a *inbox.Arrival, from origin) {
+func (m *Message) show(a *inbox.Arrival, from *Conn, kind originKind) {
 	h := &a.Header
 	m.Type, m.Version, m.CompatVersion, m.Priority, m.TID = h.Type, h.Version, h.CompatVersion, h.Priority, h.TID
 	m.Front, m.Middle, m.Data = a.Front, a.Middle, a.Data
-	from.self, from.arrival, from.arrived = m, a, a.At
-	m.origin = from
+	o := &m.origin
+	o.self, o.arrival, o.conn, o.arrived, o.kind = m, a, from, a.At, kind
 }
+
+// hide undoes show, as far as m would keep memory alive.
+func (m *Message) hide() { m.Front, m.Middle, m.Data, m.origin.arrival = nil, nil, nil, nil }
 
 // IsCall reports whether m is a request whose sender waits in Call for the Reply.
 func (m *Message) IsCall() bool { return m.origin.kind&forHandler != 0 && m.TID&callBit != 0 }

@@ -30,7 +30,7 @@ func (c *Conn) read(l *link.Link) {
 			if c.endBatch(l); r.Quiet {
 				// Wait on a new goroutine. The stack of one that has done
 				// any work would be half the memory of an idle Conn.
-				r.Quiet = false
+				r.Quiet, r.Spare = false, nil
 				go c.read(l)
 				return
 			}
@@ -140,7 +140,7 @@ func (c *Conn) receive(l *link.Link) (stillReader bool, err error) {
 	}
 	switch {
 	case next.handle != nil:
-		return c.handleInline(next.handle, next.timed), nil
+		return c.handleInline(l, next.handle, next.timed), nil
 	case next.reply != nil:
 		l.Reader.WokeCallers = true
 		next.reply.Done <- struct{}{}

@@ -1,7 +1,6 @@
 package messenger
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,9 +64,10 @@ type sending struct {
 }
 
 func (s *sending) draft(m *Message, tid uint64) {
-	s.Header = msgr2.Header{TID: tid, Type: m.Type, Priority: m.Priority, Version: m.Version, CompatVersion: m.CompatVersion}
+	h := &s.Header
+	h.TID, h.Type, h.Priority, h.Version, h.CompatVersion = tid, m.Type, m.Priority, m.Version, m.CompatVersion
 	s.Body.Front, s.Body.Middle, s.Body.Data = stack.Borrow(m.Front), stack.Borrow(m.Middle), m.Data
-	s.Size = s.Body.Len()
+	s.Size = len(m.Front) + len(m.Middle) + m.Data.Len()
 }
 
 // send takes the lock once for a message that can leave now, which most can.
@@ -78,19 +78,27 @@ func (c *Conn) send(ctx context.Context, s *sending) error {
 		return notSent(fmt.Errorf("%w: %d bytes, and Policy.MaxMessage is %d", ErrTooLarge, s.Size, c.policy.MaxMessage))
 	case s.Size > c.peerMaxMessage:
 		return notSent(fmt.Errorf("%w: %d bytes, and the peer's Policy.MaxMessage is %d", ErrTooLarge, s.Size, c.peerMaxMessage))
-	case s.Small() && !c.secure.Load():
+	case s.Small() && s.Size > msgr2.TinyBody && !c.secure.Load():
 		s.Body.Sum()
 	}
-	ended := waitError(ctx)
+	var ended error
+	if ctx.Err() != nil {
+		ended = waitError(ctx)
+	}
 
 	var fx effects
 	c.mu.Lock()
-	err := cmp.Or(c.refusalLocked(s.Lane), ended)
+	err := c.refusalLocked(s.Lane)
+	if err == nil {
+		err = ended
+	}
 	admitted := err == nil && c.admitLocked(s)
 	gone := admitted && c.sendNowLocked(s, &fx)
 	c.mu.Unlock()
 	if gone {
-		c.apply(&fx)
+		if fx.write != nil {
+			c.writeOnce(fx.write, fx.batch)
+		}
 		return nil
 	}
 	if err == nil && !admitted {
@@ -130,12 +138,12 @@ func (c *Conn) requestFor(s *sending, byHandler bool) flow.Request {
 	return flow.Request{Cost: s.Cost(), Limit: c.policy.SendBytes, Rank: s.Rank}
 }
 
-// sendNowLocked reports false if s must wait in the outbox.
+// sendNowLocked reports false if s must first be copied, with the lock free.
 func (c *Conn) sendNowLocked(s *sending, fx *effects) bool {
 	l := c.link
 	switch {
 	case l == nil || !l.CanStage() || !c.out.Clear(&s.Draft):
-		return false
+		return c.packLocked(s, fx)
 	case s.Small():
 		c.commitLocked(s)
 		c.stageLocked(l, &s.Draft, fx)
@@ -147,6 +155,25 @@ func (c *Conn) sendNowLocked(s *sending, fx *effects) bool {
 		return false
 	}
 	return true
+}
+
+// packLocked queues a tiny message, and reports false for any other.
+func (c *Conn) packLocked(s *sending, fx *effects) bool {
+	if s.call != nil || !s.Packs() {
+		return false
+	}
+	c.commitLocked(s)
+	c.out.Pack(&s.Draft, &c.m.pools.sends)
+	c.queuedLocked(fx)
+	return true
+}
+
+// queuedLocked follows the queueing of a message in the outbox.
+func (c *Conn) queuedLocked(fx *effects) {
+	if c.link == nil && c.out.Stats().Messages == 1 {
+		c.syncSession() // it may be our turn to dial
+	}
+	c.takeWritingLocked(fx)
 }
 
 // commitLocked follows the decision that s will be sent.
@@ -191,13 +218,12 @@ func (c *Conn) queue(s *sending) error {
 	if err == nil {
 		c.commitLocked(s)
 		kept.Header.TID, kept.Ticket = s.Header.TID, s.Ticket
-		if c.out.Push(kept); c.link == nil && c.out.Stats().Messages == 1 {
-			c.syncSession() // it may be our turn to dial
-		}
+		c.out.Push(kept)
+		c.queuedLocked(&fx)
 	} else {
 		c.out.Discard(kept)
+		c.settleLocked(&fx)
 	}
-	c.settleAndWriteLocked(&fx)
 	c.mu.Unlock()
 	c.apply(&fx)
 	return err

@@ -47,7 +47,7 @@ func (c *Conn) advanceLocked(fx *effects) {
 		c.answerDrainLocked()
 	}
 	c.out.Serve()
-	if c.flushes.First() != nil {
+	if !c.flushes.Empty() {
 		c.serveFlushesLocked()
 	}
 	renewed := c.in.Renew()
@@ -78,7 +78,9 @@ func (c *Conn) apply(fx *effects) {
 	if fx.spent != nil {
 		c.m.pools.links.Recycle(fx.spent)
 	}
-	fx.freed.Release()
+	if !fx.freed.Empty() {
+		fx.freed.Release()
+	}
 	for _, a := range fx.dropped {
 		a.Release()
 	}

@@ -10,7 +10,7 @@ import (
 
 // hasOutputLocked reports whether l's writer could take a batch.
 func (c *Conn) hasOutputLocked(l *link.Link) bool {
-	return c.link == l && l.WriteErr == nil && (l.HasOutput(c.in.Received) || c.out.Ready())
+	return c.link == l && l.WriteErr == nil && (l.HasOutput(c.in.Received) || !c.out.Idle() && c.out.Ready())
 }
 
 // takeWritingLocked gives the caller the writing role, if that is free and there is something to write.
@@ -125,9 +125,8 @@ func (c *Conn) wroteLocked(l *link.Link, b *link.Batch, result link.Result, fx *
 		return
 	}
 	c.out.Wrote(b.LastSeq)
-	for lane, room := range b.Room {
-		c.out.Gate(flow.Lane(lane)).Leave(room)
-	}
+	c.out.Gate(flow.Requests).Leave(b.Room[flow.Requests])
+	c.out.Gate(flow.Replies).Leave(b.Room[flow.Replies])
 	m.counters.countSent(b.Messages, b.MessageBytes, l.Secure())
 	if b.Queued != 0 {
 		m.counters.sendQueue.Observe(m.clock.Now() - b.Queued)

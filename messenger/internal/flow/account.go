@@ -81,9 +81,13 @@ func (a *Account) setDepth(depth uint8) {
 
 // trim gives back what level does not need, once that is worth the Budget's lock.
 func (a *Account) trim(level int) {
-	if a.drawn > 0 && (level <= allowance || a.covered()-level >= 2*drawStep) {
+	if a.hasSurplus(level) {
 		a.trimExactly(level)
 	}
+}
+
+func (a *Account) hasSurplus(level int) bool {
+	return a.drawn > 0 && (level <= allowance || allowance+a.drawn-level >= 2*drawStep)
 }
 
 func (a *Account) trimExactly(level int) {

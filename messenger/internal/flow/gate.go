@@ -33,7 +33,7 @@ func NewGate(account Account) Gate { return Gate{account: account} }
 
 // TryEnter sets room aside for r if it need not wait.
 func (g *Gate) TryEnter(r Request) bool {
-	if first := g.waiters.First(); g.level >= r.Limit || first != nil && first.Rank >= r.Rank || !g.cover(r.Cost) {
+	if g.level >= r.Limit || !g.waiters.Empty() && g.waiters.First().Rank >= r.Rank || g.level+r.Cost > g.account.covered() && !g.cover(r.Cost) {
 		return false
 	}
 	g.admit(r.Cost)
@@ -96,7 +96,7 @@ func (g *Gate) wake(w *Waiter) {
 
 // Serve admits the Waiters whose turn has come, and gives back memory that is not needed.
 func (g *Gate) Serve() {
-	if g.waiters.First() != nil || g.account.pending != nil || g.account.drawn > 0 {
+	if !g.waiters.Empty() || g.account.pending != nil || g.account.drawn > 0 {
 		g.serve()
 	}
 }

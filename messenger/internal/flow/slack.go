@@ -10,6 +10,9 @@ const (
 	// SmallPiece is the size up to which a copy costs less than any account of what a piece keeps alive.
 	SmallPiece = 8 << 10
 
+	// Up to this one, it costs less than a reference.
+	tinyPiece = 1 << 10
+
 	// No stack reads into more. A slice of a larger buffer is the application's own doing.
 	largestReadBuffer = 256 << 10
 )
@@ -26,16 +29,19 @@ type Slack struct {
 // Keep reports whether piece may be kept in place, and the slack taken for it.
 func (s *Slack) Keep(piece stack.Buffer) (taken int, ok bool) {
 	owner := piece.Owner()
-	if piece.Len() <= SmallPiece || owner == nil {
+	if piece.Len() <= tinyPiece || owner == nil {
 		return 0, false
 	}
 	heap, isHeap := owner.(interface{ Size() int })
 	if !isHeap || heap.Size() > largestReadBuffer {
-		return 0, true
+		return 0, piece.Len() > SmallPiece
 	}
 	waste := heap.Size() - piece.Len()
 	if waste <= piece.Len()/4 { // a copy could waste as much
 		return 0, true
+	}
+	if piece.Len() <= SmallPiece {
+		return 0, false
 	}
 	if s.used.Add(int64(waste)) > s.limit {
 		s.Return(waste)

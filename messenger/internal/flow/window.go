@@ -119,6 +119,11 @@ func (w *Window) Tick(told bool) {
 // ahead is the promise that the traffic calls for.
 func (w *Window) ahead() int { return min(max(w.recent, w.earlier, allowance), w.limit) }
 
+// Due reports whether Renew may have anything to do.
+func (w *Window) Due() bool {
+	return w.promise < w.ahead()/2 || w.account.pending != nil || w.account.hasSurplus(w.Held()+w.promise)
+}
+
 // Renew promises more if that is due, and reports whether it did.
 func (w *Window) Renew() bool {
 	if w.promise >= w.ahead()/2 && w.account.pending == nil {

@@ -59,12 +59,17 @@ func (s *Store) memory() *stack.Pool {
 	return s.Memory
 }
 
-// Take moves a message out of a decoder's frame. It also takes over t.
-func (s *Store) Take(f *msgr2.Frame, size int, t *Tightness, at time.Duration) *Arrival {
-	a := s.newArrival()
-	a.head, f.Head = f.Head, stack.Buffer{}
+// Take moves a message out of a decoder's frame, into spare if that is not nil. It also takes over t.
+func (s *Store) Take(spare *Arrival, f *msgr2.Frame, size int, t *Tightness, at time.Duration) *Arrival {
+	a := spare
+	if a == nil {
+		a = s.newArrival()
+	}
+	if f.Head.Owner() != nil {
+		a.head, f.Head = f.Head, stack.Buffer{}
+		a.Front, a.Middle, f.Front, f.Middle = f.Front, f.Middle, nil, nil
+	}
 	a.Data, f.Data = f.Data, a.Data
-	a.Front, a.Middle, f.Front, f.Middle = f.Front, f.Middle, nil, nil
 	a.Header, a.Size, a.cost, a.At = f.Header, size, size+flow.Overhead, at
 	a.tight, *t = *t, Tightness{}
 	return a
@@ -156,6 +161,12 @@ func (a *Arrival) setHead(head stack.Buffer, front, end int) {
 // Open makes a ready for the application. It can take as long as a copy of the
 // message, so no lock may be held.
 func (a *Arrival) Open() {
+	if a.more != nil || poison.Enabled {
+		a.open()
+	}
+}
+
+func (a *Arrival) open() {
 	if a.more != nil {
 		a.joinHeads()
 		a.joinData()
@@ -205,19 +216,32 @@ func (a *Arrival) guard() {
 	}
 }
 
+// Empty frees the memory of a message that was opened. No lock may be held.
+// Release or Store.Take may follow.
+func (a *Arrival) Empty() {
+	if a.head.Owner() != nil {
+		a.head.Release()
+		a.head, a.Front, a.Middle = stack.Buffer{}, nil, nil
+	}
+	for i := range a.Data {
+		if a.Data[i].Release(); !poison.Enabled {
+			a.Data[i] = stack.Buffer{}
+		}
+	}
+	if a.Data, a.isTight = a.Data[:0], false; poison.Enabled {
+		a.Data = nil // a slice of it that was wrongly kept must go on pointing at the poison
+	}
+	if a.tight.slack != 0 {
+		a.store.Loosen(&a.tight)
+	}
+}
+
 // Release frees a and its later fragments. No lock may be held.
 func (a *Arrival) Release() {
 	for a != nil {
 		next, s := a.more, a.store
-		a.head.Release()
-		a.Data.Release()
-		if s != nil {
-			s.Slack.Return(a.tight.slack)
-		}
-		// A Data slice that was wrongly kept must go on pointing at the poison.
-		if s != nil && !poison.Enabled {
-			clear(a.Data)
-			*a = Arrival{Data: a.Data[:0], store: s}
+		if a.Empty(); s != nil {
+			*a = Arrival{Data: a.Data, store: s}
 			s.arrivals.Put(a)
 		}
 		a = next

@@ -75,8 +75,9 @@ func (b *Inbox) Renew() bool {
 		b.windows[flow.Replies].Settle()
 		return false
 	}
-	requests, replies := b.windows[flow.Requests].Renew(), b.windows[flow.Replies].Renew()
-	return requests || replies
+	requests, replies := &b.windows[flow.Requests], &b.windows[flow.Replies]
+	renewed := requests.Due() && requests.Renew()
+	return replies.Due() && replies.Renew() || renewed
 }
 
 // Closed reports whether the peer may be waiting for credit.
@@ -95,8 +96,9 @@ func (b *Inbox) Covers(l flow.Lane, size int) error {
 // Add takes a frame from a peer that keeps to windows. It returns the message,
 // if that is whole now, for Begin, Push or Pass. After an error the caller still owns a.
 func (b *Inbox) Add(a *Arrival, l flow.Lane) (whole *Arrival, err error) {
-	if err := b.Covers(l, a.Size); err != nil {
-		return nil, err
+	w := &b.windows[l]
+	if a.cost > w.Promise() {
+		return nil, b.Covers(l, a.Size)
 	}
 	whole = a
 	if a.Header.Remaining != 0 || a.Header.Flags&msgr2.Continues != 0 {
@@ -104,7 +106,6 @@ func (b *Inbox) Add(a *Arrival, l flow.Lane) (whole *Arrival, err error) {
 			return nil, err
 		}
 	}
-	w := &b.windows[l]
 	if w.Arrive(a.Size + flow.Overhead); whole != nil {
 		w.Complete(whole.cost)
 		b.Messages++
@@ -204,8 +205,8 @@ func (b *Inbox) Pop() *Arrival {
 
 // Begin says that the handler gets a.
 func (b *Inbox) Begin(a *Arrival, since time.Duration) {
-	h := &a.Header
-	b.Current = Current{Active: true, IsMessage: a.Event == 0, Type: h.Type, Priority: h.Priority, TID: h.TID, Since: since}
+	h, c := &a.Header, &b.Current
+	c.Active, c.IsMessage, c.Type, c.Priority, c.TID, c.Since = true, a.Event == 0, h.Type, h.Priority, h.TID, since
 	b.windows[flow.Requests].Begin(a.cost)
 }
 

@@ -75,18 +75,37 @@ func (l *Link) Continue(b *Batch) Result {
 func (l *Link) frame(b *Batch) {
 	before := b.out.Len()
 	for i := range b.Frames {
-		f := &b.Frames[i]
-		header := f.Message.Header
-		header.Seq, header.AckSeq, header.Flags = f.Seq, b.ack, header.Flags|f.Flags
-		header.Remaining = uint32(f.Message.Size - f.Offset - f.Len)
-		b.part.Slice(&f.Message.Body, f.Offset, f.Len)
-		l.encoder.Message(&b.out, &header, &b.part)
-		clear(b.part.Data)
-		if b.LastSeq = f.Seq; f.Last() {
-			b.Messages++
+		if f := &b.Frames[i]; f.Records > 0 {
+			l.frameRecords(b, f)
+		} else {
+			l.frameBytes(b, f)
 		}
+		b.LastSeq = b.Frames[i].Seq
+		clear(b.part.Data)
 	}
 	b.MessageBytes += b.out.Len() - before
 	clear(b.Frames)
 	b.Frames, b.part = b.Frames[:0], msgr2.Body{Data: b.part.Data[:0]}
+}
+
+func (l *Link) frameBytes(b *Batch, f *outbox.Frame) {
+	header := f.Message.Header
+	header.Seq, header.AckSeq, header.Flags = f.Seq, b.ack, header.Flags|f.Flags
+	header.Remaining = uint32(f.Message.Size - f.Offset - f.Len)
+	b.part.Slice(&f.Message.Body, f.Offset, f.Len)
+	if l.encoder.Message(&b.out, &header, &b.part); f.Last() {
+		b.Messages++
+	}
+}
+
+func (l *Link) frameRecords(b *Batch, f *outbox.Frame) {
+	header := msgr2.Header{Seq: f.Seq - uint64(f.Records), AckSeq: b.ack}
+	for offset := f.Offset; header.Seq < f.Seq; {
+		offset = f.Message.Record(offset, &header, &b.part)
+		if header.Seq++; header.Seq == f.Seq {
+			header.Flags = f.Flags
+		}
+		l.encoder.Message(&b.out, &header, &b.part)
+	}
+	b.Messages += f.Records
 }

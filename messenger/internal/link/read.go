@@ -15,9 +15,10 @@ import (
 type Reader struct {
 	*msgr2.Decoder
 	Sampler     clock.Sampler
-	WokeCallers bool // in this batch
-	Quiet       bool // this batch had a frame of the kind that follows silence
-	Large       bool // the frame under way was announced
+	WokeCallers bool           // in this batch
+	Quiet       bool           // this batch had a frame of the kind that follows silence
+	Large       bool           // the frame under way was announced
+	Spare       *inbox.Arrival // emptied, for the next message
 
 	filled time.Duration
 	tight  inbox.Tightness
@@ -60,8 +61,9 @@ func (r *Reader) Arrived() int { return r.Frame.WireSize - r.Missing() }
 // TakeMessage returns the message or fragment just decoded.
 func (l *Link) TakeMessage() *inbox.Arrival {
 	r := &l.Reader
-	r.Large = false
-	return l.shared.Arrivals.Take(&r.Frame, r.BodySize(), &r.tight, r.filled)
+	spare := r.Spare
+	r.Large, r.Spare = false, nil
+	return l.shared.Arrivals.Take(spare, &r.Frame, r.BodySize(), &r.tight, r.filled)
 }
 
 // Skip forgets a frame that its sender withdrew.

@@ -60,7 +60,7 @@ func (l *Link) Open() *Batch {
 	if l.open == nil {
 		b, ok := l.shared.batches.Get().(*Batch)
 		if !ok {
-			b = &Batch{out: msgr2.Output{Pool: l.shared.Memory}}
+			b = &Batch{out: msgr2.Output{Pool: l.shared.Memory, Reused: true}}
 		}
 		l.open = b
 	}

@@ -33,7 +33,7 @@ func (f *Frame) release() {
 	f.Head.Release()
 	f.Data.Release()
 	clear(f.Data)
-	*f = Frame{Data: f.Data[:0]}
+	*f = Frame{Tag: f.Tag, WireSize: f.WireSize, Data: f.Data[:0]}
 }
 
 // A Step says where Next stopped.
@@ -77,6 +77,7 @@ type Decoder struct {
 	preamble preamble
 	need     int // bytes that the phase takes, less the data already passed to Frame
 	left     int // bytes of the frame not yet passed to Frame
+	repeat   int // the size of the last frame, if nextLikeLast can take another like it; else 0
 	sums     [maxSegments]uint32
 	start    [sealedStartSize]byte // the decrypted preamble, and what came with it
 }
@@ -133,6 +134,9 @@ func (d *Decoder) startSize() int {
 // Next decodes as far as the input reaches.
 func (d *Decoder) Next() (Step, error) {
 	if d.phase == inPreamble {
+		if d.repeat > 0 && d.nextLikeLast() {
+			return Complete, nil
+		}
 		start, ok := d.in.take(d.startSize())
 		if !ok {
 			return NeedInput, nil
@@ -211,6 +215,9 @@ func (d *Decoder) begin(start []byte) error {
 	}
 	d.phase = inHead
 	d.Frame.Tag, d.Frame.WireSize = p.tag, len(start)+d.left
+	if d.repeat = 0; d.cipher == nil && d.format.Revision1 && p.count > 1 && p.bodySize() <= SmallMessage {
+		d.repeat = d.Frame.WireSize
+	}
 	return nil
 }
 

@@ -67,7 +67,12 @@ func (e *Encoder) Control(out *Output, tag Tag, payload []byte) {
 
 // Message appends a message. Until out.Own, out may borrow what body borrows.
 func (e *Encoder) Message(out *Output, h *Header, body *Body) {
-	out.last.announceMessage(body.Front.Len(), body.Middle.Len(), body.Data.Len())
+	data := body.Data.Len()
+	out.last.announceMessage(body.Front.Len(), body.Middle.Len(), data)
+	if size := out.last.bodySize(); size > 0 && size <= TinyBody && e.cipher == nil && e.format.Revision1 {
+		tinyMessage(out, h, body, data)
+		return
+	}
 	var header [headerSize]byte
 	h.put(header[:])
 	e.frame(out, &out.last, header[:], body)

@@ -107,9 +107,12 @@ type preamble struct {
 }
 
 func (p *preamble) announceMessage(front, middle, data int) {
-	if p.tag == TagMessage && p.lengths[segFront] == front && p.lengths[segMiddle] == middle && p.lengths[segData] == data {
-		return
+	if p.tag != TagMessage || p.lengths[segFront] != front || p.lengths[segMiddle] != middle || p.lengths[segData] != data {
+		p.announceAnew(front, middle, data)
 	}
+}
+
+func (p *preamble) announceAnew(front, middle, data int) {
 	*p = preamble{tag: TagMessage, count: maxSegments, lengths: [...]int{headerSize, front, middle, data}}
 	for p.lengths[p.count-1] == 0 {
 		p.count--

@@ -21,7 +21,8 @@ const (
 // An Output is frames on their way to a socket. Small parts are packed into
 // arenas, and large ones are kept by reference.
 type Output struct {
-	Pool *stack.Pool
+	Pool   *stack.Pool
+	Reused bool // it will be Reset and used again many times
 
 	pieces  stack.Buffers // in wire order; their references are in held
 	written int           // pieces that the socket has taken
@@ -31,6 +32,7 @@ type Output struct {
 
 	unsealed [][]byte // the runs that Encoder.Seal is yet to encrypt
 
+	first       []byte // the first arena, which stays from one use to the next; a socket only borrows it
 	arena       stack.Buffer
 	start, used int // arena[start:used] is not in pieces yet
 
@@ -91,23 +93,34 @@ func (o *Output) Reset() {
 	clear(o.held)
 	clear(o.pieces)
 	clear(o.unsealed)
-	*o = Output{Pool: o.Pool, pieces: o.pieces[:0], held: o.held[:0], unsealed: o.unsealed[:0], last: o.last}
+	o.pieces, o.held, o.unsealed = o.pieces[:0], o.held[:0], o.unsealed[:0]
+	o.written, o.size, o.borrows, o.arena, o.start, o.used = 0, 0, false, stack.Borrow(o.first), 0, 0
 }
 
 // grow appends n contiguous bytes, for the caller to fill.
 func (o *Output) grow(n int) []byte {
 	if o.used+n > o.arena.Len() {
-		o.endRun()
-		size := arenaSize
-		if o.size == 0 {
-			size = firstArenaSize
-		}
-		o.arena, o.start, o.used = o.Pool.Alloc(max(n, size)), 0, 0
-		o.held = append(o.held, o.arena)
+		o.nextArena(n)
 	}
 	o.size += n
 	o.used += n
 	return o.arena.Bytes()[o.used-n : o.used]
+}
+
+func (o *Output) nextArena(n int) {
+	o.endRun()
+	o.start, o.used = 0, 0
+	if o.first == nil && o.Reused && n <= firstArenaSize {
+		o.first = make([]byte, firstArenaSize)
+		o.arena = stack.Borrow(o.first)
+		return
+	}
+	size := arenaSize
+	if o.size == 0 {
+		size = firstArenaSize
+	}
+	o.arena = o.Pool.Alloc(max(n, size))
+	o.held = append(o.held, o.arena)
 }
 
 // growSealed is grow for a run that is encrypted as one, and ends with its tag.

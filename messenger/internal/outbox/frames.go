@@ -5,12 +5,13 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 )
 
-// A Frame is a numbered part of a Message: all of it, or a fragment.
+// A Frame is a numbered part of a Message: all of it, a fragment, or some records of a run.
 type Frame struct {
 	Message     *Message
-	Seq         uint64
+	Seq         uint64 // of the last record
 	Offset, Len int
-	Flags       msgr2.Flags
+	Records     int
+	Flags       msgr2.Flags // of the last record
 }
 
 // Last reports whether f ends its Message.
@@ -18,7 +19,7 @@ func (f *Frame) Last() bool { return f.Offset+f.Len == f.Message.Size }
 
 // Idle reports whether no frame is left to cut or to repeat.
 func (o *Outbox) Idle() bool {
-	return o.toRepeat == 0 && o.lanes[flow.Requests].waiting.First() == nil && o.lanes[flow.Replies].waiting.First() == nil
+	return o.toRepeat == 0 && o.lanes[flow.Requests].waiting.Empty() && o.lanes[flow.Replies].waiting.Empty()
 }
 
 // HasRequests reports whether a request is not wholly numbered.
@@ -26,9 +27,6 @@ func (o *Outbox) HasRequests() bool { return o.lanes[flow.Requests].waiting.Firs
 
 // Ready reports whether Cut has a frame.
 func (o *Outbox) Ready() bool {
-	if o.Idle() {
-		return false
-	}
 	m, _ := o.next()
 	return m != nil || o.toRepeat > 0
 }
@@ -58,7 +56,7 @@ func (o *Outbox) Pass(d *Draft, kept *Message) {
 	if kept != nil {
 		kept.Ticket, kept.begun, kept.cut = nil, true, d.Size
 		o.track(kept)
-		*o.kept.Push() = Frame{kept, o.numbered, 0, d.Size, flags}
+		*o.kept.Push() = Frame{Message: kept, Seq: o.numbered, Len: d.Size, Flags: flags}
 	} else {
 		o.queued++
 	}
@@ -73,11 +71,12 @@ func (o *Outbox) Cut(frames []Frame) []Frame {
 			frames = append(frames, *o.kept.At(o.kept.Len() - o.toRepeat))
 			o.toRepeat--
 		} else if m, n := o.next(); m != nil {
-			frames = append(frames, o.cut(m, n))
+			frames = append(frames, o.cut(m, n, room))
 		} else {
 			break
 		}
-		room -= frames[len(frames)-1].Len + flow.Overhead
+		f := &frames[len(frames)-1]
+		room -= f.Len + max(f.Records, 1)*flow.Overhead
 	}
 	if len(frames) > 0 {
 		o.readers++
@@ -109,6 +108,11 @@ func (l *lane) next(fragment int) (*Message, int) {
 		return nil, 0
 	}
 	most := min(fragment, credit-flow.Overhead)
+	if m.isRun && m.recordSize(m.cut) > most {
+		return nil, 0
+	} else if m.isRun {
+		return m, 0
+	}
 	if !m.begun && m.Size > most && len(l.begun) == flow.MostUnfinished {
 		m = l.begun[len(l.begun)-1]
 	}
@@ -121,10 +125,24 @@ func (l *lane) next(fragment int) (*Message, int) {
 	return m, most
 }
 
-func (o *Outbox) cut(m *Message, n int) Frame {
-	l, flags := &o.lanes[m.Lane], o.number(&m.Draft, n)
-	f := Frame{m, o.numbered, m.cut, n, flags}
-	if m.begun {
+func (o *Outbox) cut(m *Message, n, room int) (f Frame) {
+	if m.isRun {
+		f = o.cutRun(m, room)
+	} else {
+		f = o.cutBytes(m, n)
+	}
+	if f.Last() {
+		if o.lanes[m.Lane].waiting.Remove(&m.turn); m.Lane == flow.Requests {
+			o.requests--
+		}
+	}
+	*o.kept.Push() = f
+	return f
+}
+
+func (o *Outbox) cutBytes(m *Message, n int) Frame {
+	l, f := &o.lanes[m.Lane], Frame{Message: m, Offset: m.cut, Len: n, Flags: o.number(&m.Draft, n)}
+	if f.Seq = o.numbered; m.begun {
 		f.Flags |= msgr2.Continues
 	}
 	switch last := f.Last(); {
@@ -134,14 +152,10 @@ func (o *Outbox) cut(m *Message, n int) Frame {
 	case !last && !m.begun:
 		l.begun = append(l.begun, m)
 	}
-	m.begun, m.cut, o.unnumbered = true, m.cut+n, o.unnumbered-n
-	if f.Last() {
-		if l.waiting.Remove(&m.turn); m.Lane == flow.Requests {
-			o.requests--
-		}
+	if m.begun, m.cut, o.unnumbered = true, m.cut+n, o.unnumbered-n; f.Last() {
+		m.numberedCount = 1
 		o.finish(&m.Draft)
 	}
-	*o.kept.Push() = f
 	return f
 }
 

@@ -32,7 +32,7 @@ type Ticket struct {
 	message *Message
 }
 
-// A Message is a Draft that the Outbox keeps. Its Header and Body do not change once it is queued.
+// A Message is a Draft that the Outbox keeps, or a run of them. Its Header and Body do not change once it has begun to leave.
 type Message struct {
 	Draft
 	Queued time.Duration
@@ -42,6 +42,11 @@ type Message struct {
 	begun       bool
 	turn, order queue.Node[Message] // among its lane's unnumbered, and among all undelivered
 	nextFreed   *Message
+
+	// In a run, Size and cut count the bytes of its records, which lie in Body.Front.
+	isRun                bool
+	count, numberedCount int // of its messages
+	payload              int // the bytes of its message, or of a run's
 
 	held  stack.Buffers // the references behind Body
 	slack int
@@ -58,6 +63,12 @@ type Store struct {
 
 // Borrow returns a Message that still lies in the sender's memory.
 func (s *Store) Borrow(d *Draft, now time.Duration) *Message {
+	m := s.newMessage(d, now)
+	m.payload, m.count = d.Size, 1
+	return m
+}
+
+func (s *Store) newMessage(d *Draft, now time.Duration) *Message {
 	m, ok := s.messages.Get().(*Message)
 	if !ok {
 		m = &Message{store: s}

@@ -112,27 +112,27 @@ func (o *Outbox) Push(m *Message) {
 }
 
 func (o *Outbox) track(m *Message) {
-	o.queued++
-	m.id, o.count, o.bytes = o.queued, o.count+1, o.bytes+m.Size
+	m.id = o.queued + 1
+	o.queued, o.count, o.bytes = o.queued+uint64(m.count), o.count+m.count, o.bytes+m.payload
 	o.undelivered.Push(&m.order, m, 0)
 }
 
 // Discard frees m, for which room was set aside, without queueing it.
 func (o *Outbox) Discard(m *Message) {
-	o.lanes[m.Lane].gate.Leave(m.Cost())
+	o.lanes[m.Lane].gate.Leave(m.payload + m.count*flow.Overhead)
 	m.nextFreed, o.freed.first = o.freed.first, m
 }
 
 func (o *Outbox) forget(m *Message) {
 	if m.turn.Listed() {
 		o.lanes[m.Lane].waiting.Remove(&m.turn)
-		o.unnumbered -= m.Size - m.cut
+		o.unnumbered -= m.Size // it has not begun
 	}
 	if m.Ticket != nil {
 		m.Ticket.Void()
 	}
 	o.undelivered.Remove(&m.order)
-	o.count, o.bytes = o.count-1, o.bytes-m.Size
+	o.count, o.bytes = o.count-m.count, o.bytes-m.payload
 	o.Discard(m)
 }
 
@@ -172,7 +172,7 @@ func (o *Outbox) Ack(seq uint64) {
 
 // Wrote says that the socket has taken all frames up to seq.
 func (o *Outbox) Wrote(seq uint64) {
-	if o.written = max(o.written, seq); !o.lossless {
+	if o.written = max(o.written, seq); !o.lossless && o.kept.Len() > 0 {
 		o.retire(seq)
 	}
 }
@@ -272,8 +272,8 @@ func (o *Outbox) RequestsConfirmed() bool { return o.acked >= o.lastRequest && o
 // unsent counts the messages that are kept for replay, or not wholly numbered.
 func (o *Outbox) unsent() (n int) {
 	for m := o.undelivered.First(); m != nil; m = m.order.Next() {
-		if o.lossless || !m.begun || m.cut < m.Size {
-			n++
+		if n += m.count; !o.lossless {
+			n -= m.numberedCount
 		}
 	}
 	return n

@@ -34,6 +34,9 @@ func (n *Node[T]) itemOrNil() *T {
 	return n.item
 }
 
+// Empty reports whether l has no item.
+func (l *List[T]) Empty() bool { return l.first == nil }
+
 // First returns the oldest item of the highest rank, or nil.
 func (l *List[T]) First() *T { return l.first.itemOrNil() }
 
