@@ -49,8 +49,8 @@ fuzz: ## every fuzz target for FUZZTIME
 stress: ## go test STRESS, with goroutines that stall at random
 	overlay=$$(scripts/stall-overlay bin/stall) && go test -overlay "$$overlay" -timeout 30m $(STRESS)
 
-simulate: ## the session simulation at length
-	go test ./messenger -run Simulation -seeds 100000 -timeout 2h
+simulate: ## the simulations at length, in two halves side by side
+	printf '%s\n' 1 50001 | GOMAXPROCS=2 xargs -P 2 -n 1 go test ./messenger -run Simulation -timeout 2h -seeds 50000 -seed
 
 ceph-latest: ## both roles against the newest Ceph that Debian has
 	MSGR_TEST_STRICT=1 scripts/ceph-latest bin/ceph-latest \

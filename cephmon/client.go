@@ -128,6 +128,13 @@ func (c *Client) Command(ctx context.Context, command string, input []byte) (Rep
 			return Reply{}, fmt.Errorf("cephmon: wait for a monitor: %w", err)
 		}
 		ack, err := conn.Call(ctx, request)
+		if errors.Is(err, messenger.ErrDraining) {
+			select { // for the Conn to end, which starts the hunt for the next monitor
+			case <-conn.Context().Done():
+			case <-ctx.Done():
+				return Reply{}, fmt.Errorf("cephmon: command to %s: %w", conn.Peer().Addr, errors.Join(context.Cause(ctx), err))
+			}
+		}
 		if errors.Is(err, net.ErrClosed) && !errors.Is(err, messenger.ErrTooLarge) {
 			continue
 		}

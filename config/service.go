@@ -23,6 +23,7 @@ type Program struct {
 	Handler messenger.Handler
 	OnEvent func(context.Context, *messenger.Conn, messenger.Event)
 	Policy  func(messenger.Peer) messenger.Policy
+	Admit   func(messenger.Peer) error
 
 	Commands []admin.Command        // added to the admin socket
 	Counters *perfcounters.Registry // a new one if nil
@@ -65,7 +66,7 @@ func (s *Service) start(c *Config, p Program) error {
 	s.parts.add(s.Stack)
 
 	o.Stack, o.Handler, o.OnEvent, o.Counters, o.Logger = s.Stack, p.Handler, p.OnEvent, s.Counters, p.Logger
-	if p.Policy != nil {
+	if o.Admit = p.Admit; p.Policy != nil {
 		o.Policy = func(peer messenger.Peer) messenger.Policy { return c.settings.withLimits(p.Policy(peer)) }
 	}
 	if s.Messenger, err = messenger.New(o); err != nil {

@@ -17,6 +17,9 @@ func Example() {
 	ctx := context.Background()
 	server, err := messenger.New(messenger.Options{
 		Handler: func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
+			if !m.IsCall() {
+				return
+			}
 			if err := c.Reply(ctx, m.TID, &messenger.Message{Front: bytes.ToUpper(m.Front)}); err != nil {
 				log.Print(err)
 			}

@@ -17,9 +17,15 @@ type rawPeer struct {
 	t      *testing.T
 	socket stack.Socket
 	framer *msgr2.Framer
+	format msgr2.Format
 }
 
 func shakeHands(t *testing.T, network *stacktest.Network, server *node) *rawPeer {
+	t.Helper()
+	return shakeHandsAs(t, network, server, false)
+}
+
+func shakeHandsAs(t *testing.T, network *stacktest.Network, server *node, windows bool) *rawPeer {
 	t.Helper()
 	host := network.Host(hostC)
 	t.Cleanup(func() { host.Close() })
@@ -27,7 +33,7 @@ func shakeHands(t *testing.T, network *stacktest.Network, server *node) *rawPeer
 	if err != nil {
 		t.Fatal(err)
 	}
-	shaker, err := handshake.New(handshake.Config{Entity: "client.raw"})
+	shaker, err := handshake.New(handshake.Config{Entity: "client.raw", Windows: windows})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -35,7 +41,7 @@ func shakeHands(t *testing.T, network *stacktest.Network, server *node) *rawPeer
 	if err != nil {
 		t.Fatal(err)
 	}
-	return &rawPeer{t, socket, shaken.Framer}
+	return &rawPeer{t, socket, shaken.Framer, shaken.Format}
 }
 
 func rawIdent() *msgr2.Ident {
@@ -57,8 +63,12 @@ func (p *rawPeer) ask(tag msgr2.Tag, payload []byte) (msgr2.Tag, []byte) {
 // open starts a session, and returns the server's cookie.
 func (p *rawPeer) open() uint64 {
 	p.t.Helper()
-	tag, payload := p.ask(msgr2.TagClientIdent, rawIdent().Encode(msgr2.TagClientIdent))
-	id, err := msgr2.ParseIdent(tag, payload, msgr2.Format{})
+	own := rawIdent()
+	if p.format.Windows {
+		own.Terms = msgr2.Terms{MaxMessage: 1 << 20, Window: 64 << 10}
+	}
+	tag, payload := p.ask(msgr2.TagClientIdent, own.Encode(msgr2.TagClientIdent))
+	id, err := msgr2.ParseIdent(tag, payload, p.format)
 	if err != nil {
 		p.t.Fatal(err)
 	}

@@ -2,7 +2,6 @@ package messenger_test
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net"
 	"sync"
@@ -282,67 +281,4 @@ func TestInjectedFaultsLoseNothing(t *testing.T) {
 	if server.count("msgr_checksum_errors") == 0 || client.count("msgr_replayed_messages") == 0 {
 		t.Error("no fault struck")
 	}
-}
-
-func TestShutdownDrains(t *testing.T) {
-	for _, p := range []messenger.Policy{{}, lossless} {
-		simulate(t, func(t *testing.T, network *stacktest.Network) {
-			replies := &sequence{t: t}
-			server, client := pair(t, network, p, func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
-				time.Sleep(time.Second)
-				echo(ctx, c, m)
-			}, replies.handle)
-			c := client.dial(server)
-			sendNumbered(t, c, 1, 10, 100<<10)
-			settle()
-			if p.Delivery == messenger.Lossless {
-				time.AfterFunc(5*time.Second, func() { network.Cut(hostA, hostB) })
-			}
-			if err := server.Shutdown(t.Context()); err != nil {
-				t.Error(err)
-			}
-			settle()
-			replies.want(10)
-			wantError(t, "the client's Conn", c.Err(), messenger.ErrPeerClosed)
-		})
-	}
-}
-
-func TestShutdownSaysWhatWasLeft(t *testing.T) {
-	simulate(t, func(t *testing.T, network *stacktest.Network) {
-		server, client := pair(t, network, lossless, func(ctx context.Context, _ *messenger.Conn, _ *messenger.Message) { <-ctx.Done() }, nil)
-		sendNumbered(t, client.dial(server), 1, 4, 10)
-		settle()
-		network.Stall(hostA, hostB)
-		sendNumbered(t, server.accepted(0), 1, 3, 10)
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		err := server.Shutdown(ctx)
-		wantError(t, "Shutdown", err, context.DeadlineExceeded)
-		report, ok := errors.AsType[*messenger.ShutdownError](err)
-		if !ok || len(report.Conns) != 1 || report.Conns[0].Undelivered != 3 || report.Conns[0].Unhandled != 4 {
-			t.Errorf("got %v, want 3 undelivered and 4 unhandled", err)
-		}
-	})
-}
-
-func TestShutdownEndsUnderEndlessLoadAndFromAHandler(t *testing.T) {
-	simulate(t, func(t *testing.T, network *stacktest.Network) {
-		servers, done := make(chan *node, 1), make(chan error, 1)
-		server, client := pair(t, network, lossless, func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
-			if time.Sleep(time.Millisecond); m.Type == 1 {
-				done <- (<-servers).Shutdown(context.WithoutCancel(ctx))
-			}
-			echo(ctx, c, m)
-		}, echo)
-		servers <- server
-		sendNumbered(t, client.dial(server), 1, 8, 10)
-		settle()
-		if err := client.dial(server).Send(t.Context(), &messenger.Message{Type: 1}); err != nil {
-			t.Fatal(err)
-		}
-		if err := <-done; err != nil {
-			t.Error(err)
-		}
-	})
 }

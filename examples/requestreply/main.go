@@ -46,6 +46,9 @@ func run(ctx context.Context) error {
 }
 
 func shout(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
+	if !m.IsCall() {
+		return
+	}
 	if err := c.Reply(ctx, m.TID, &messenger.Message{Front: bytes.ToUpper(m.Front)}); err != nil {
 		log.Print(err)
 	}

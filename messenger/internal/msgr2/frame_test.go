@@ -190,14 +190,34 @@ func TestFramesSurviveAnySplit(t *testing.T) {
 func TestNoFlippedBitGivesAWrongFrame(t *testing.T) {
 	want := decoded{tag: TagMessage, header: Header{Seq: 1}, front: "front", middle: "middle", data: "data"}
 	for _, l := range layouts {
-		wire := encodeAll(t, l, []decoded{want})
+		wire := encodeAll(t, l, []decoded{want, want}) // the second is decoded as a repeat
 		for bit := range 8 * len(wire) {
 			damaged := bytes.Clone(wire)
 			damaged[bit/8] ^= 1 << (bit % 8)
 			got, _ := decodeAll(t, l, &source{wire: damaged, size: whole}, 1<<20)
-			if len(got) > 0 && (l.secure || got[0] != want) {
-				t.Fatalf("%v: flipping bit %d gave %+v, want no frame", l, bit, got[0])
+			if sound := bit / 8 / (len(wire) / 2); len(got) > sound && (l.secure || got[sound] != want || got[len(got)-1] != want) {
+				t.Fatalf("%v: flipping bit %d gave %+v, want %d frames", l, bit, got, sound)
 			}
+		}
+	}
+}
+
+func TestTinyFramesAreAsTheGeneralCodeMakesThem(t *testing.T) {
+	e := &layouts[0].framer(t, nil, false).Encoder
+	for parts := range 8 {
+		part := func(i int) stack.Buffer { return stack.Borrow([]byte("bytes")[:5*(parts>>i&1)]) }
+		h, body := Header{Seq: 1, TID: 2}, Body{Front: part(0), Middle: part(1), Data: stack.Buffers{part(2), part(2)}}
+		var got, want Output
+		var header [headerSize]byte
+		e.Message(&got, &h, &body)
+		h.put(header[:])
+		e.checksummed(&want, &got.last, header[:], &body)
+		wire := want.Unwritten().AppendTo(nil)
+		if !bytes.Equal(got.Unwritten().AppendTo(nil), wire) {
+			t.Errorf("parts %03b: got %x, want %x", parts, got.Unwritten().AppendTo(nil), wire)
+		}
+		if twice, _ := decodeAll(t, layouts[0], &source{wire: bytes.Repeat(wire, 2), size: whole}, 100); len(twice) != 2 || twice[0] != twice[1] {
+			t.Errorf("parts %03b: decoded as %+v, want the same frame twice", parts, twice)
 		}
 	}
 }
