@@ -38,7 +38,8 @@ func newRootCommand() *cobra.Command {
 		Short: "Measure msgr beside net.Conn, gRPC, NATS and UCX, and against its goals",
 		Example: "  go run . --markdown speed.md --plot speed.svg\n" +
 			"  go run . --goal posix-net --workload 64x1 --rounds 3\n" +
-			"  go run . --contender posix,nats",
+			"  go run . --contender posix,nats\n" +
+			"  go run . against HEAD~1 --goal posix",
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
@@ -54,6 +55,7 @@ func newRootCommand() *cobra.Command {
 	set.StringArrayVar(&o.set, "set", nil, "an option for msgr, as `KEY=VALUE`; the goals are for none")
 	set.StringVar(&o.markdown, "markdown", "", "also write the tables to `FILE`")
 	set.StringVar(&o.plot, "plot", "", "draw the figures in `FILE`, which ends in .svg or .png")
-	root.AddCommand(newGrowthCommand(&o), newFootprintCommand(), newCardCommand(&o), newLabCommand(&o), newDriveCommand(), newServeCommand())
+	root.AddCommand(newGrowthCommand(&o), newAgainstCommand(&o), newPriorityCommand(&o), newFootprintCommand(),
+		newCardCommand(&o), newLabCommand(&o), newDriveCommand(), newServeCommand())
 	return root
 }

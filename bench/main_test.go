@@ -4,10 +4,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/asyncmsgr/msgr/internal/bench/load"
+	"github.com/asyncmsgr/msgr/internal/test/release"
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
 
@@ -50,6 +52,46 @@ func TestFootprintCoversBothStacks(t *testing.T) {
 			t.Errorf("the table lacks %q:\n%s", want, out)
 		}
 	}
+}
+
+// wantRatios requires a row of the table, with a figure above 0, for each ratio of s.
+func wantRatios(t *testing.T, out string, s suite) {
+	t.Helper()
+	for _, r := range s.ratios {
+		cells := []string{r.goal, r.ours.title, r.ours.workload.String(), r.ours.metric.Name, r.against()}
+		for i := range cells {
+			cells[i] = regexp.QuoteMeta(cells[i])
+		}
+		if !regexp.MustCompile(`(?m)^` + strings.Join(cells, " +") + ` +[0.]*[1-9][0-9.]* +at (most|least) `).MatchString(out) {
+			t.Errorf("the table has no ratio for %q:\n%s", cells, out)
+		}
+	}
+}
+
+func TestAgainstGivesARatioForEveryGoal(t *testing.T) {
+	commit := release.Commits()[0]
+	if err := release.Find(t.Context(), testenv.Root(), commit); err != nil {
+		testenv.Missing(t, err.Error())
+	}
+	s := earlier{commit: commit}.suite()
+	if err := s.narrow(&options{workloads: []string{"64x64"}}); err != nil {
+		t.Fatal(err)
+	}
+	wantRatios(t, runBench(t, "against", commit, "--workload=64x64", "--rounds=1", "--duration=300ms"), s)
+}
+
+func TestAgainstRunsTheProgramOfTheCommit(t *testing.T) {
+	e := earlier{commit: "old", binary: filepath.Join(t.TempDir(), "old-msgr-bench")}
+	r := &rig{options: &options{}, binary: filepath.Join(t.TempDir(), "new-msgr-bench")}
+	for c, want := range map[*contender]string{e.contender(msgrPosix): e.binary, msgrPosix: r.binary} {
+		if _, err := c.run(t.Context(), r, shape(64, 1)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want an error for lack of %s", c.title, err, want)
+		}
+	}
+}
+
+func TestPriorityGivesARatioForEveryGoal(t *testing.T) {
+	wantRatios(t, runBench(t, "priority", "--rounds=1", "--duration=500ms"), prioritySuite())
 }
 
 func TestVerdictPairsTheRounds(t *testing.T) {

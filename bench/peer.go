@@ -29,12 +29,17 @@ func peerContender(name, title string) *contender {
 // peerCommand is one end of a Go transport, as this program runs it for itself.
 func peerCommand(use string, run func(cmd *cobra.Command, name string, s peer.Shape) error) *cobra.Command {
 	var s peer.Shape
+	var largeReplies bool
 	cmd := &cobra.Command{Use: use, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(cmd *cobra.Command, args []string) error {
-		s.Reply = load.DefaultReplySize(s.Size)
+		if s.Reply = load.DefaultReplySize(s.Size); largeReplies {
+			s.Size, s.Reply = s.Reply, s.Size
+		}
 		return run(cmd, args[0], s)
 	}}
 	cmd.Flags().IntVar(&s.Size, "size", 64, "")
 	cmd.Flags().IntVar(&s.Depth, "depth", 1, "")
+	cmd.Flags().BoolVar(&s.ByPriority, "by-priority", false, "")
+	cmd.Flags().BoolVar(&largeReplies, "large-replies", false, "")
 	return cmd
 }
 
@@ -82,7 +87,8 @@ func startServer(ctx context.Context, name string, s peer.Shape) (*child.Process
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(self, "serve", name, fmt.Sprint("--size=", s.Size), fmt.Sprint("--depth=", s.Depth))
+	cmd := exec.Command(self, "serve", name, fmt.Sprint("--size=", max(s.Size, s.Reply)), fmt.Sprint("--large-replies=", s.Reply > s.Size),
+		fmt.Sprint("--depth=", s.Depth), fmt.Sprint("--by-priority=", s.ByPriority))
 	cmd.Stderr = os.Stderr
 	return child.Start(ctx, cmd)
 }

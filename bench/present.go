@@ -50,7 +50,7 @@ func (o *options) method(s suite, rounds int) []string {
 	if slices.ContainsFunc(s.trials, func(t trial) bool { return strings.HasSuffix(t.title, "*") }) {
 		notes = append(notes, "* No checksum, and one way with no reply at depths above 1.")
 	}
-	if slices.ContainsFunc(s.trials, func(t trial) bool { return t.contender == msgrShm }) {
+	if slices.ContainsFunc(s.trials, func(t trial) bool { return strings.HasPrefix(t.title, msgrShm.title) }) {
 		notes = append(notes, "shm is shared memory. Its figures say nothing about an RDMA card.")
 	}
 	return notes

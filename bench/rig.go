@@ -143,6 +143,11 @@ func (o *options) run(cmd *cobra.Command, s suite) error {
 	if len(s.trials) == 0 {
 		return errors.New(strings.Join(append(s.notes, "the flags leave nothing to measure"), " "))
 	}
+	if s.prepare != nil {
+		if err := s.prepare(cmd.Context()); err != nil {
+			return err
+		}
+	}
 	r, err := newRig(cmd.Context(), o)
 	if err != nil {
 		return err

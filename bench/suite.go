@@ -25,7 +25,16 @@ type workload struct {
 	conns, idle int
 	lossless    bool
 	crowding    crowding
+	bulk        bulk
 }
+
+// A bulk is where the large payloads are, in a workload that has a small Call beside them.
+type bulk string
+
+const (
+	inRequests bulk = "in the requests"
+	inReplies  bulk = "in the replies"
+)
 
 // A crowding is a way in which cores are short.
 type crowding string
@@ -54,6 +63,9 @@ func (w workload) String() string {
 	}
 	if w.crowding != "" {
 		s += ", " + string(w.crowding)
+	}
+	if w.bulk != "" {
+		s += ", " + string(w.bulk)
 	}
 	return s
 }
@@ -104,6 +116,9 @@ type suite struct {
 	trials []trial
 	ratios []ratio
 	notes  []string
+
+	// prepare, if set, runs before the first turn, once the flags have proved good.
+	prepare func(context.Context) error
 }
 
 func (s *suite) addTrial(t trial) {

@@ -15,22 +15,25 @@ const (
 	MsgrShm   = "shm"
 )
 
-// NewStack returns the stack of MsgrPosix or MsgrShm, with default options.
+// NewStack returns the stack of one of msgr's transports, with default options.
 func NewStack(name string) (stack.Stack, error) {
-	if name == MsgrShm {
+	if name == MsgrShm || name == MixedShm {
 		return rdma.New(rdma.Options{Provider: rdma.ProviderShm})
 	}
 	return posix.New(posix.Options{}), nil
 }
 
 func serveMsgr(name string) (string, error) {
-	st, err := NewStack(name)
-	if err != nil {
-		return "", err
-	}
-	m, err := messenger.New(messenger.Options{Stack: st, Handler: func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
+	return listenMsgr(name, messenger.Options{Handler: func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
 		_ = c.Reply(ctx, m.TID, m) // the client reports a Conn that has ended
 	}})
+}
+
+func listenMsgr(name string, o messenger.Options) (_ string, err error) {
+	if o.Stack, err = NewStack(name); err != nil {
+		return "", err
+	}
+	m, err := messenger.New(o)
 	if err != nil {
 		return "", err
 	}

@@ -18,7 +18,10 @@ const (
 )
 
 // A Shape is a closed loop on one connection.
-type Shape struct{ Size, Reply, Depth int }
+type Shape struct {
+	Size, Reply, Depth int
+	ByPriority         bool // for MixedPosix and MixedShm
+}
 
 // Serve starts a transport's server, and returns its address.
 func Serve(name string, s Shape) (string, error) {
@@ -31,6 +34,8 @@ func Serve(name string, s Shape) (string, error) {
 		return serveNATS(s)
 	case MsgrPosix, MsgrShm:
 		return serveMsgr(name)
+	case MixedPosix, MixedShm:
+		return serveMixed(name, s)
 	}
 	return "", fmt.Errorf("no server for %q", name)
 }
@@ -38,8 +43,10 @@ func Serve(name string, s Shape) (string, error) {
 // Drive measures a transport for some time, after a warm-up of a fifth of that.
 // cpu returns the time that both processes have used.
 func Drive(name, addr string, s Shape, d time.Duration, cpu func() (time.Duration, error)) (load.Result, error) {
+	mixed := func(addr string, l *loop) error { return driveMixed(name, addr, l) }
 	drive, found := map[string]func(string, *loop) error{
 		"net": driveNet, "net-inline": driveNetInline, "grpc-unary": driveGRPCUnary, "grpc-stream": driveGRPCStream, "nats": driveNATS,
+		MixedPosix: mixed, MixedShm: mixed,
 	}[name]
 	if !found {
 		return load.Result{}, fmt.Errorf("no client for %q", name)
@@ -62,7 +69,7 @@ func Drive(name, addr string, s Shape, d time.Duration, cpu func() (time.Duratio
 	ops := l.ops.Load()
 	rate := float64(ops) / d.Seconds()
 	return load.Result{
-		Ops: ops, OpsPerSec: rate, BytesPerSec: rate * float64(s.Size),
+		Ops: ops, OpsPerSec: rate, BytesPerSec: rate * float64(max(s.Size, s.Reply)),
 		P50: l.latencies.Micros(50), P99: l.latencies.Micros(99),
 		CPUPerOp: float64((after - before).Microseconds()) / float64(max(ops, 1)),
 	}, nil
