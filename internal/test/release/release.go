@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 )
 
 // Commits returns the commit of each release, oldest first.
@@ -38,9 +39,8 @@ func Extract(ctx context.Context, root, commit, dir string) error {
 }
 
 // Build compiles the main package pkg of the source in dir into the file program.
-func Build(ctx context.Context, dir, pkg, program string) error {
-	// No -trimpath: with it, all that both trees import would be compiled a second time.
-	return run(ctx, dir, "go", "build", "-buildvcs=false", "-o", program, pkg)
+func Build(ctx context.Context, dir, pkg, program string, flags ...string) error {
+	return run(ctx, dir, "go", slices.Concat([]string{"build", "-buildvcs=false", "-o", program}, flags, []string{pkg})...)
 }
 
 func run(ctx context.Context, dir, program string, args ...string) error {
