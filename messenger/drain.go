@@ -9,8 +9,13 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/health"
 )
 
-// deafAfter is how long a peer that cannot be told of a Shutdown is still served.
-const deafAfter = time.Second
+const (
+	// deafAfter is how long a peer that cannot be told of a Shutdown is still served.
+	deafAfter = time.Second
+
+	// goodbyeWait is how long Shutdown waits for a peer's goodbye, once all is confirmed.
+	goodbyeWait = time.Second
+)
 
 // parting is a Conn's part in a Shutdown, at either end.
 //
@@ -105,7 +110,10 @@ func (c *Conn) drainStep(s *shutdown) (done bool) {
 		c.parting.deaf = true // to a peer that returns only now, when nothing can be forwarded
 		done = c.err != nil || c.in.Calls.Len() == 0 && c.out.Confirmed()
 	default:
-		c.endLocked(errMessengerClosed)
+		endsNow := c.err == nil && l != nil
+		if c.endLocked(errMessengerClosed); endsNow {
+			c.linger.Reset(goodbyeWait)
+		}
 		done = l == nil && (!c.in.Busy || ownHandler)
 	}
 	if l != nil && c.err == nil && !l.Probing() {

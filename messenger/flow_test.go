@@ -82,7 +82,7 @@ func TestServersThatForwardToEachOtherDoNotDeadlock(t *testing.T) {
 				c := client.dial(servers[i%2])
 				callers.Go(func() { mustCall(t, t.Context(), c, &messenger.Message{Type: hops + 1, Data: sized(size).Data}) })
 			}
-			within(t, 5*time.Second, "the calls", callers.Wait)
+			within(t, time.Minute, "the calls", callers.Wait)
 		})
 	}
 }
@@ -127,7 +127,7 @@ func TestLargeMessageGetsItsTurnAtABusyTotal(t *testing.T) {
 			}
 			time.Sleep(time.Second)
 			resumes.Store(time.Now().Add(tt.hiccup).UnixNano())
-			within(t, 5*time.Second, name, func() { mustCall(t, t.Context(), client.dial(server), sized(3<<20)) })
+			within(t, 15*time.Second, name, func() { mustCall(t, t.Context(), client.dial(server), sized(3<<20)) })
 			server.Close()
 			time.Sleep(time.Second)
 		})

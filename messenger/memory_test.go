@@ -64,7 +64,7 @@ func TestLiveHeapStaysNearTheBudgets(t *testing.T) {
 	if poison.Enabled || testing.Short() {
 		t.Skip("it measures the heap, with memory as users have it")
 	}
-	const conns, each, perConn = 4, 6 << 20, 768 << 10
+	const conns, each, perConn = 4, 6 << 20, 1 << 20
 	noise()
 	for _, tt := range []struct {
 		size, read int

@@ -189,7 +189,7 @@ func TestShutdownIsNotHeldByWhatItCannotKnowOf(t *testing.T) {
 		startPeer(t, network, hostC, messenger.Options{}).dial(server)
 		time.Sleep(2 * time.Minute)
 		network.Stall(hostA, hostC) // frozen, with nothing under way
-		within(t, 6*time.Second, "Shutdown", func() { shutDown(t, server) })
+		within(t, 7*time.Second, "Shutdown", func() { shutDown(t, server) })
 	})
 }
 

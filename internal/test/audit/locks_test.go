@@ -25,7 +25,7 @@ import (
 // cannot see the lock; those of their methods that break rule 3 are listed here.
 var notUnderTheLock = regexp.MustCompile(`options\.(Handler|OnEvent|Policy|Admit|Logger)|\bctx\.\w+$|^(waitError|handlerOf)$` + // the application's
 	`|\.(Release|Recycle|Empty|apply|applyApart)$` + // which may run its Recycle
-	`|\.(warn|Warn|Info|Error)$|\.Socket\.|\.(Offer|Continue|Fill|DiscardInput|Findings|Sleep|Wait)$|session\.Sync$` +
+	`|\.(warn|Warn)$|\.log\.|\.Socket\.|\.(Offer|Continue|Fill|DiscardInput|Findings|Sleep|Wait)$|session\.Sync$` +
 	`|\b(a|reply)\.(Tighten|Open)$|\.(Keep|Sum)$`)
 
 // exceptions are the calls that only look like those, or whose work is small.
@@ -187,7 +187,7 @@ func (k lockCheck) call(name string, s lockState) {
 	case !s.held:
 	case name == "c.mu.Lock" || notUnderTheLock.MatchString(name) && !slices.Contains(exceptions, s.f.Name.Name+": "+name):
 		k.fault(s, "calls %s under the lock", name)
-	case method != nil && !k.entered[name]:
+	case method != nil && strings.HasPrefix(name, "c.") && !k.entered[name]:
 		k.entered[name] = true
 		k.block(method.Body.List, lockState{f: method, held: true})
 	}

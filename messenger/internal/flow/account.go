@@ -86,6 +86,14 @@ func (a *Account) trim(level int) {
 	}
 }
 
+// yield gives back what level does not need, if others wait. Otherwise its
+// owner could use the same memory again and again, out of turn.
+func (a *Account) yield(level int) {
+	if a.drawn > 0 && a.budget.waiting.Load() > 0 {
+		a.trimExactly(level)
+	}
+}
+
 func (a *Account) hasSurplus(level int) bool {
 	return a.drawn > 0 && (level <= allowance || allowance+a.drawn-level >= 2*drawStep)
 }

@@ -3,6 +3,7 @@ package flow
 import (
 	"container/heap"
 	"sync"
+	"sync/atomic"
 )
 
 // A Budget is the memory that all Conns share for one direction.
@@ -25,6 +26,7 @@ type Budget struct {
 
 	limit   int64
 	changed func(delta int64)
+	waiting atomic.Int32 // claims; changed under mu
 
 	mu      sync.Mutex // guards the rest, and the claims
 	lanes   [Lanes]share
@@ -158,7 +160,7 @@ func (b *Budget) hopeless(s *share, need int64) bool {
 }
 
 func (b *Budget) grant(s *share, c *claim) {
-	s.remove(c)
+	b.remove(s, c)
 	b.change(c.account, c.drawn, c.step)
 	if c.granted = true; c.wasParked {
 		s.setbacks = 0

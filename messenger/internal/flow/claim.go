@@ -37,6 +37,7 @@ func (b *Budget) enter(c *claim) bool {
 	if !c.resumes {
 		b.returnPass(s, c.account)
 	}
+	b.waiting.Add(1)
 	b.tickets++
 	c.ticket = b.tickets
 	s.setStuck(c, true)
@@ -56,13 +57,14 @@ func (b *Budget) poll(c *claim, leave bool) bool {
 		return c.granted
 	}
 	s := &b.lanes[c.account.lane]
-	s.remove(c)
+	b.remove(s, c)
 	b.serve(s)
 	return false
 }
 
 // remove ends the wait of c.
-func (s *share) remove(c *claim) {
+func (b *Budget) remove(s *share, c *claim) {
+	b.waiting.Add(-1)
 	if last := len(s.parked) - 1; c.parked {
 		s.parked[last].place = c.place
 		s.parked[c.place], s.parked[last] = s.parked[last], nil

@@ -102,6 +102,7 @@ func (g *Gate) Serve() {
 }
 
 func (g *Gate) serve() {
+	g.account.yield(g.level)
 	for w := g.waiters.First(); w != nil && g.level < w.Limit; w = g.waiters.First() {
 		if !g.coverInTurn(w.Cost) {
 			return

@@ -168,6 +168,7 @@ func (w *Window) afford(want int) int {
 		w.starved, w.resumes = false, true
 		return a.covered() - held
 	}
+	a.yield(held + w.promise)
 	w.starved = false
 	if want <= w.promise {
 		return want
