@@ -225,7 +225,7 @@ func TestOnlyByPriorityLetsAMessagePass(t *testing.T) {
 	}
 }
 
-// The link carries 64 KiB each millisecond, so one large message takes 48.
+// The link carries 64 KiB each millisecond, so the bulk takes nearly 400.
 func TestSmallCallPassesBulkInBothDirections(t *testing.T) {
 	simulate(t, func(t *testing.T, network *stacktest.Network) {
 		server, client := pair(t, network, messenger.Policy{ByPriority: true, SendBytes: 8 << 20}, func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
@@ -239,7 +239,7 @@ func TestSmallCallPassesBulkInBothDirections(t *testing.T) {
 		}
 		for range 5 {
 			time.Sleep(20 * time.Millisecond)
-			within(t, 20*time.Millisecond, "a small call", func() { mustCall(t, t.Context(), c, &messenger.Message{Priority: 1}) })
+			within(t, 40*time.Millisecond, "a small call", func() { mustCall(t, t.Context(), c, &messenger.Message{Priority: 1}) })
 		}
 		bulk.Wait()
 	})

@@ -7,10 +7,11 @@ import (
 )
 
 const (
-	// PacedFragment is the largest fragment of a paced Conn.
-	PacedFragment = 256 << 10
+	// PacedFragment is the largest fragment of a paced Conn. Each costs a
+	// write and an ack, so smaller ones take more than a fifth off the rate of bulk.
+	PacedFragment = 768 << 10
 
-	leastFlight = 3 * PacedFragment
+	leastFlight = 2 * PacedFragment
 	markEvery   = PacedFragment / 2
 )
 

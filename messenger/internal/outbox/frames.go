@@ -66,7 +66,8 @@ func (o *Outbox) Pass(d *Draft, kept *Message) {
 // Cut appends the frames to write next, up to about one full frame's worth.
 // Their Messages stay whole until EndReading, whatever becomes of the Outbox.
 func (o *Outbox) Cut(frames []Frame) []Frame {
-	for room := min(o.fragment, msgr2.MaxFragment) - flow.PacedFragment/4; room > 0; {
+	const leeway = 64 << 10 // so that one full frame ends the batch
+	for room := min(o.fragment, msgr2.MaxFragment) - leeway; room > 0; {
 		if o.toRepeat > 0 {
 			frames = append(frames, *o.kept.At(o.kept.Len() - o.toRepeat))
 			o.toRepeat--
