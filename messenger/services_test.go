@@ -285,7 +285,7 @@ func (f *fleet) connTo(s *server, host, hop int, fresh bool) (c *messenger.Conn)
 // noise is where all payloads are cut from, each at an offset of its own.
 var noise = sync.OnceValue(func() stack.Buffer {
 	p := make([]byte, 4<<20)
-	rand.NewChaCha8([32]byte{}).Read(p)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(p) // it never fails
 	return stack.Borrow(p).Retain()
 })
 

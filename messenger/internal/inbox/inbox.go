@@ -234,7 +234,8 @@ func (b *Inbox) Held() int { return b.windows[flow.Requests].Held() + b.windows[
 
 // DropWaiting drops the messages that wait, keeps the events, and returns how many it dropped.
 func (b *Inbox) DropWaiting() (dropped int) {
-	for a, next := b.waiting.First(), (*Arrival)(nil); a != nil; a = next {
+	for next := b.waiting.First(); next != nil; {
+		a := next
 		if next = a.place.Next(); a.Event == 0 {
 			b.waiting.Remove(&a.place)
 			b.Pass(a, flow.Requests)

@@ -50,7 +50,7 @@ func (l *Link) Fill() error {
 	if r.Large {
 		l.shared.Arrivals.Tighten(r.Frame.Data, &r.tight)
 	}
-	err := r.Decoder.Fill(l.Socket)
+	err := r.Fill(l.Socket)
 	r.filled = l.now()
 	return err
 }
