@@ -282,3 +282,22 @@ func TestInjectedFaultsLoseNothing(t *testing.T) {
 		t.Error("no fault struck")
 	}
 }
+
+func TestCorruptionAtEveryByteOfAReconnectLosesNothing(t *testing.T) {
+	for _, way := range [][2]string{{hostA, hostB}, {hostB, hostA}} {
+		for at := range int64(400) {
+			simulate(t, func(t *testing.T, network *stacktest.Network) {
+				seen := &sequence{t: t}
+				server, client := pair(t, network, lossless, seen.handle, nil)
+				c := client.dial(server)
+				settle()
+				network.CorruptAfter(way[0], way[1], at)
+				network.Cut(hostA, hostB)
+				sendNumbered(t, c, 1, 2, 5)
+				if time.Sleep(12 * time.Second); seen.count() != 2 { // a damaged length can cost a handshake's timeout
+					t.Errorf("byte %d from %s: %d of 2 messages arrived, and the Conn has %v", at, way[0], seen.count(), c.Err())
+				}
+			})
+		}
+	}
+}

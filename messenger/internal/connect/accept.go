@@ -168,7 +168,7 @@ func (in *incoming) resume(r *msgr2.Reconnect) (refusal *Answer, err error) {
 		return nil, err
 	}
 	if s.windows != in.shaken.Windows {
-		return reset, nil // it is another program now
+		return nil, errOtherFeatures
 	}
 	switch tag, number := s.state.AnswerReconnect(r, s.endpoint.Status().Received, s.stopRedial != nil); tag {
 	case msgr2.TagSessionReset:

@@ -117,10 +117,10 @@ func (s *Session) takeAnswer(out *outgoing, tag msgr2.Tag, payload []byte) (agai
 	if err := out.ctx.Err(); err != nil {
 		return false, err
 	}
-	switch {
-	case tag == msgr2.TagWait:
+	switch tag {
+	case msgr2.TagWait:
 		return false, errWait
-	case tag == msgr2.TagSessionReset, out.shaken.Windows != s.windows:
+	case msgr2.TagSessionReset:
 		// Ceph replays into a new session after a partial reset. That could
 		// deliver a message twice, so we never do.
 		s.resetLocked("it restarted, or gave up waiting for us")
@@ -138,6 +138,8 @@ func (s *Session) takeAnswer(out *outgoing, tag msgr2.Tag, payload []byte) (agai
 		return err == nil, err
 	case tag != msgr2.TagSessionReconnectOK:
 		return false, fmt.Errorf("%w: tag %d in answer to SESSION_RECONNECT", msgr2.ErrMalformed, tag)
+	case out.shaken.Windows != s.windows:
+		return false, errOtherFeatures
 	}
 	if err := out.keep(); err != nil {
 		return false, err

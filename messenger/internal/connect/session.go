@@ -16,6 +16,9 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/session"
 )
 
+// No checksum covers a banner, so this fails only the socket.
+var errOtherFeatures = errors.New("the peer's banner differs from that with which the session began; it may have been damaged")
+
 // A Session is what the handshakes know of a Conn. Connector.mu guards it.
 type Session struct {
 	connector *Connector
