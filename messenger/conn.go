@@ -72,7 +72,7 @@ func (m *Messenger) newConn(o *connect.Opening, policy Policy) *Conn {
 	}
 	c.contexts.init(c)
 	c.out.Init(outbox.Config{
-		Clock: &m.clock, Budget: &m.sendBudget, Holder: (*endpoint)(c),
+		Clock: &m.clock, Store: &m.pools.sends, Budget: &m.sendBudget, Holder: (*endpoint)(c),
 		Lossless: c.lossless, Ranked: policy.ByPriority, Windows: c.windows, Window: o.Terms.Window,
 	})
 	c.in.Init(inbox.Config{

@@ -78,8 +78,8 @@ func (c *Conn) send(ctx context.Context, s *sending) error {
 		return notSent(fmt.Errorf("%w: %d bytes, and Policy.MaxMessage is %d", ErrTooLarge, s.Size, c.policy.MaxMessage))
 	case s.Size > c.peerMaxMessage:
 		return notSent(fmt.Errorf("%w: %d bytes, and the peer's Policy.MaxMessage is %d", ErrTooLarge, s.Size, c.peerMaxMessage))
-	case s.Small() && s.Size > msgr2.TinyBody && !c.secure.Load():
-		s.Body.Sum()
+	case s.Size > msgr2.TinyBody && c.out.Whole(s.Size) && !c.secure.Load():
+		s.Body.Sum() // here, while the writer is busy with others
 	}
 	var ended error
 	if ctx.Err() != nil {
@@ -163,7 +163,7 @@ func (c *Conn) packLocked(s *sending, fx *effects) bool {
 		return false
 	}
 	c.commitLocked(s)
-	c.out.Pack(&s.Draft, &c.m.pools.sends)
+	c.out.Pack(&s.Draft)
 	c.queuedLocked(fx)
 	return true
 }
@@ -189,13 +189,9 @@ func (c *Conn) commitLocked(s *sending) {
 
 // stageLocked frames a small message into the link's open batch, past the outbox's queue.
 func (c *Conn) stageLocked(l *link.Link, d *outbox.Draft, fx *effects) {
-	var kept *outbox.Message
-	if c.lossless {
-		kept = c.m.pools.sends.Keep(d, c.m.clock.Now())
-	}
-	c.out.Pass(d, kept)
+	c.out.Pass(d)
 	b := l.Stage(d, c.in.Received)
-	if kept == nil {
+	if !c.lossless {
 		b.Room[d.Lane] += d.Cost()
 	}
 	if timed := c.sampler.queue.Next(&c.m.clock); timed.Picked() && b.Queued == 0 {

@@ -28,11 +28,8 @@ var notUnderTheLock = regexp.MustCompile(`options\.(Handler|OnEvent|Policy|Admit
 	`|\.(warn|Warn)$|\.log\.|\.Socket\.|\.(Offer|Continue|Fill|DiscardInput|Findings|Sleep|Wait)$|session\.Sync$` +
 	`|\b(a|reply)\.(Tighten|Open)$|\.(Keep|Sum)$`)
 
-// exceptions are the calls that only look like those, or whose work is small.
-var exceptions = []string{
-	"advanceLocked: c.flushes.Empty", "noteReleased: c.in.Requests.Release",
-	"stageLocked: c.m.pools.sends.Keep", // only for a Draft that is Small
-}
+// exceptions are the calls that only look like those.
+var exceptions = []string{"advanceLocked: c.flushes.Empty", "noteReleased: c.in.Requests.Release"}
 
 func TestConnLockRules(t *testing.T) {
 	files := token.NewFileSet()

@@ -33,13 +33,14 @@ func (b *Body) Sum() {
 // Slice makes b a view of n bytes of src from offset on, with the three parts
 // taken as one run. It reuses the capacity of b.Data.
 func (b *Body) Slice(src *Body, offset, n int) {
+	summed := src.summed && n == src.Len()
 	next := func(piece stack.Buffer) stack.Buffer {
 		start := min(offset, piece.Len())
 		end := min(start+n, piece.Len())
 		offset, n = offset-start, n-(end-start)
 		return piece.Slice(start, end)
 	}
-	*b = Body{Front: next(src.Front), Middle: next(src.Middle), Data: b.Data[:0]}
+	*b = Body{Front: next(src.Front), Middle: next(src.Middle), Data: b.Data[:0], sums: src.sums, summed: summed}
 	for i := 0; i < len(src.Data) && n > 0; i++ {
 		if part := next(src.Data[i]); part.Len() > 0 {
 			b.Data = append(b.Data, part)

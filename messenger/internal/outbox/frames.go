@@ -48,20 +48,27 @@ func (o *Outbox) Clear(d *Draft) bool {
 	return o.Idle() && d.Size <= o.fragment && d.Cost() <= o.lanes[d.Lane].credit.Left() && (o.pacer == nil || o.pacer.Allows(d.Rank))
 }
 
-// Pass numbers d, for which Clear holds, for the caller to frame. A lossless
-// Outbox needs a copy to keep. Without one, the caller gives d's room back.
-func (o *Outbox) Pass(d *Draft, kept *Message) {
+// Pass numbers d, which is Small and for which Clear holds, for the caller to
+// frame. A lossless Outbox keeps a copy. With a lossy one, the caller gives d's room back.
+func (o *Outbox) Pass(d *Draft) {
 	flags := o.number(d, d.Size)
 	o.finish(d)
-	if kept != nil {
+	switch {
+	case !o.lossless:
+		o.queued++
+	case d.Packs():
+		o.keepRecord(d, flags)
+	default:
+		kept := o.store.Keep(d, o.clock.Now())
 		kept.Ticket, kept.begun, kept.cut = nil, true, d.Size
 		o.track(kept)
 		*o.kept.Push() = Frame{Message: kept, Seq: o.numbered, Len: d.Size, Flags: flags}
-	} else {
-		o.queued++
 	}
 	d.Header.Seq, d.Header.Flags = o.numbered, d.Header.Flags|flags
 }
+
+// Whole reports whether a message of this size may leave in one frame. It needs no lock.
+func (o *Outbox) Whole(size int) bool { return size <= o.fragment }
 
 // Cut appends the frames to write next, up to about one full frame's worth.
 // Their Messages stay whole until EndReading, whatever becomes of the Outbox.

@@ -44,7 +44,7 @@ type Message struct {
 	nextFreed   *Message
 
 	// In a run, Size and cut count the bytes of its records, which lie in Body.Front.
-	isRun                bool
+	isRun, retiring      bool
 	count, numberedCount int // of its messages
 	payload              int // the bytes of its message, or of a run's
 
@@ -63,19 +63,19 @@ type Store struct {
 
 // Borrow returns a Message that still lies in the sender's memory.
 func (s *Store) Borrow(d *Draft, now time.Duration) *Message {
-	m := s.newMessage(d, now)
-	m.payload, m.count = d.Size, 1
+	m := s.newMessage(now)
+	data := append(m.Body.Data, d.Body.Data...)
+	m.Draft, m.payload, m.count = *d, d.Size, 1
+	m.Body.Data = data
 	return m
 }
 
-func (s *Store) newMessage(d *Draft, now time.Duration) *Message {
+func (s *Store) newMessage(now time.Duration) *Message {
 	m, ok := s.messages.Get().(*Message)
 	if !ok {
 		m = &Message{store: s}
 	}
-	data := append(m.Body.Data, d.Body.Data...)
-	m.Draft, m.Queued = *d, now
-	m.Body.Data = data
+	m.Queued = now
 	return m
 }
 
@@ -125,7 +125,9 @@ func (f Freed) Release() {
 		s.Slack.Return(m.slack)
 		clear(m.held)
 		clear(m.Body.Data)
-		*m = Message{Draft: Draft{Body: msgr2.Body{Data: m.Body.Data[:0]}}, held: m.held[:0], store: s}
+		data, held := m.Body.Data[:0], m.held[:0]
+		*m = Message{}
+		m.Body.Data, m.held, m.store = data, held, s
 		s.messages.Put(m)
 		m = next
 	}

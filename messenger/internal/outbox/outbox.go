@@ -24,6 +24,7 @@ import (
 // An Outbox is the sending side of a session.
 type Outbox struct {
 	clock    *clock.Clock
+	store    *Store
 	lossless bool
 	fragment int         // the largest body of a frame
 	pacer    *flow.Pacer // nil unless ranks must pass each other on the way
@@ -59,6 +60,7 @@ type lane struct {
 // Config says how a session sends.
 type Config struct {
 	Clock    *clock.Clock
+	Store    *Store
 	Budget   *flow.Budget
 	Holder   flow.Holder
 	Lossless bool
@@ -69,7 +71,7 @@ type Config struct {
 
 // Init prepares an empty Outbox.
 func (o *Outbox) Init(c Config) {
-	*o = Outbox{clock: c.Clock, lossless: c.Lossless, fragment: math.MaxInt}
+	*o = Outbox{clock: c.Clock, store: c.Store, lossless: c.Lossless, fragment: math.MaxInt}
 	credit := flow.EndlessCredit()
 	if c.Windows {
 		o.fragment, credit = msgr2.MaxFragment, flow.NewCredit(c.Window)
@@ -102,6 +104,10 @@ func (o *Outbox) TryAdmit(d *Draft, r flow.Request) bool {
 // Push queues m, for which room was set aside.
 func (o *Outbox) Push(m *Message) {
 	o.track(m)
+	o.enqueue(m)
+}
+
+func (o *Outbox) enqueue(m *Message) {
 	if o.unnumbered += m.Size; m.Lane == flow.Requests {
 		o.requests++
 	}
@@ -180,6 +186,9 @@ func (o *Outbox) Wrote(seq uint64) {
 func (o *Outbox) retire(seq uint64) {
 	for o.kept.Len() > 0 && o.kept.At(0).Seq <= seq {
 		f := o.kept.Pop()
+		if f.Records > 0 {
+			o.retireRecords(f)
+		}
 		if f.Last() {
 			o.forget(f.Message)
 		}

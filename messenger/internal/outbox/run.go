@@ -10,10 +10,12 @@ import (
 
 // A backlog of tiny messages would cost more to keep than to send, if each had
 // a Message of its own. So those that follow each other are packed as records
-// into one, a *run*. They still leave one by one, each with its own number.
+// into one, a *run*, both to wait and to be kept for replay. They
+// still leave one by one, each with its own number.
 
 const (
 	largestRecord = 512
+	smallestRun   = 256
 	largestRun    = 32 << 10
 
 	// A record starts with the TID, the four fields of the application, and the three lengths.
@@ -22,37 +24,67 @@ const (
 
 var le = binary.LittleEndian
 
-// Packs reports whether d is fit for a run, unless it gets a Ticket.
+// Packs reports whether d is fit for a run. A Call must not wait in one, or it could not be taken back.
 func (d *Draft) Packs() bool { return d.Size <= largestRecord && d.Header.Flags == 0 }
 
 // Pack queues a copy of d, for which room was set aside.
-func (o *Outbox) Pack(d *Draft, from *Store) {
-	size, run := recordHeader+d.Size, o.undelivered.Last()
-	if follows := run != nil && run.isRun && !run.begun && run.Lane == d.Lane && run.Rank == d.Rank; !follows {
-		run = o.startRun(d, from, size)
-	} else if run.Size+size > run.Body.Front.Len() {
-		run = o.startRun(d, from, min(2*run.Size+size, largestRun))
+func (o *Outbox) Pack(d *Draft) {
+	run := o.undelivered.Last()
+	if run = o.runFor(d, run, run != nil && !run.begun); !run.turn.Listed() {
+		o.enqueue(run)
 	}
-	h, body := &d.Header, &d.Body
-	record := le.AppendUint64(run.Body.Front.Bytes()[:run.Size], h.TID)
-	for _, field := range [...]uint16{
-		h.Type, h.Priority, h.Version, h.CompatVersion, uint16(body.Front.Len()), uint16(body.Middle.Len()), uint16(d.Size),
-	} {
-		record = le.AppendUint16(record, field)
-	}
-	body.Data.AppendTo(append(append(record, body.Front.Bytes()...), body.Middle.Bytes()...))
-
-	run.Size, run.count, run.payload = run.Size+size, run.count+1, run.payload+d.Size
-	o.queued, o.count, o.bytes = o.queued+1, o.count+1, o.bytes+d.Size
+	o.addRecord(run, d)
 	o.unnumbered += d.Size
 }
 
-func (o *Outbox) startRun(d *Draft, from *Store, capacity int) *Message {
-	run := from.newMessage(&Draft{Lane: d.Lane, Rank: d.Rank}, o.clock.Now())
-	run.isRun, run.Body.Front = true, from.Memory.Alloc(capacity)
+// keepRecord keeps a copy of d, which has just been numbered, for replay.
+// A writer that repeats earlier records of the run reads none of what this changes.
+func (o *Outbox) keepRecord(d *Draft, flags msgr2.Flags) {
+	run := o.undelivered.Last()
+	// Once a record is retired, the run's age would be that of none of them.
+	run = o.runFor(d, run, run != nil && !run.retiring)
+	*o.kept.Push() = Frame{Message: run, Seq: o.numbered, Offset: run.Size, Len: recordHeader + d.Size, Records: 1, Flags: flags}
+	o.addRecord(run, d)
+	run.begun, run.cut = true, run.Size
+}
+
+// runFor returns a run with room for d: last, if that is one and is open, or else a new one.
+func (o *Outbox) runFor(d *Draft, last *Message, open bool) *Message {
+	capacity := recordHeader + d.Size
+	if last != nil && last.isRun && last.Lane == d.Lane && last.Rank == d.Rank {
+		if open && last.Size+capacity <= last.Body.Front.Len() {
+			return last
+		}
+		capacity = min(2*last.Size+capacity, largestRun)
+	}
+	run := o.store.newMessage(o.clock.Now())
+	run.Lane, run.Rank, run.isRun = d.Lane, d.Rank, true
+	run.Body.Front = o.store.Memory.Alloc(max(capacity, smallestRun))
 	run.held = append(run.held, run.Body.Front)
-	o.Push(run)
+	o.track(run)
 	return run
+}
+
+func (o *Outbox) addRecord(run *Message, d *Draft) {
+	h, body := &d.Header, &d.Body
+	r := run.Body.Front.Bytes()[run.Size:][:recordHeader+d.Size]
+	le.PutUint64(r, h.TID)
+	le.PutUint64(r[8:], uint64(h.Type)|uint64(h.Priority)<<16|uint64(h.Version)<<32|uint64(h.CompatVersion)<<48)
+	le.PutUint32(r[16:], uint32(body.Front.Len())|uint32(body.Middle.Len())<<16)
+	le.PutUint16(r[20:], uint16(d.Size))
+	body.Data.AppendTo(append(append(r[:recordHeader], body.Front.Bytes()...), body.Middle.Bytes()...))
+
+	run.Size, run.count, run.payload = run.Size+len(r), run.count+1, run.payload+d.Size
+	o.queued, o.count, o.bytes = o.queued+1, o.count+1, o.bytes+d.Size
+}
+
+// retireRecords gives back the room of the records in f.
+func (o *Outbox) retireRecords(f *Frame) {
+	run, payload := f.Message, f.Len-f.Records*recordHeader
+	o.lanes[run.Lane].gate.Leave(payload + f.Records*flow.Overhead)
+	run.id, run.retiring = run.id+uint64(f.Records), true
+	run.count, run.numberedCount, run.payload = run.count-f.Records, run.numberedCount-f.Records, run.payload-payload
+	o.count, o.bytes = o.count-f.Records, o.bytes-payload
 }
 
 // recordSize returns the size of the message in the record at offset.
