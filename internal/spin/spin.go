@@ -1,24 +1,36 @@
 // Package spin polls for a moment before a goroutine sleeps, for as long as
 // that pays. Sleeping and waking cost more than a short round trip does, but
 // a spinner takes a core, and may take it from the very peer that it awaits.
+//
+// A brief spin pays if it usually finds something (account.go). Trials show
+// where none, or a long one, serves better (pace.go).
 package spin
 
 import (
+	"os"
 	"runtime"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/cpu"
 )
 
 // DefaultLimit is the longest spin unless the user says otherwise.
 const DefaultLimit = 200 * time.Microsecond
 
 const (
+	// brief outlasts the waking of a peer that sleeps, on an ordinary machine.
+	brief = DefaultLimit
+
 	// soleWaits is how many waits in a row must be for one source before it
 	// gets to spin. With more sources busy, a core is better spent on them.
 	soleWaits = 8
 
-	// yieldEvery is how long the thread keeps its core from other threads.
-	yieldEvery = 2 * time.Microsecond
+	// The thread offers its core to others this often. An offer delays whatever
+	// comes meanwhile, so they are rarer until one is taken, which shows by its length.
+	yieldAlone  = 10 * time.Microsecond
+	yieldShared = 2 * time.Microsecond
+	takenYield  = 3 * time.Microsecond
 
 	// turn is how long spinning may keep a goroutine out of the scheduler.
 	// While it runs, it may be that no thread serves the process's timers and
@@ -29,19 +41,26 @@ const (
 	crowdedTurns = 3
 )
 
-// A Spinner lets one goroutine at a time spin. A stack has one.
+// A Spinner lets one goroutine at a time spin. A stack, or each of its workers, has one.
 type Spinner struct {
+	_ cpu.CacheLinePad
+
 	limit  time.Duration
 	epoch  time.Time
 	census func() (busy, processors uint64) // for whoever is spinning
+	quota  uint64                           // processors
 
 	source   atomic.Uint64 // of the latest wait
 	streak   atomic.Int32  // waits in a row for that source, up to soleWaits
 	spinning atomic.Bool   // whoever sets it owns the fields below
 
-	account  account
-	turnEnds time.Duration // since epoch; 0 between turns
-	crowded  int           // turns in a row that ended with no processor free
+	account    account
+	pace       pace
+	yieldEvery time.Duration
+	turnEnds   time.Duration // since epoch; 0 between turns
+	crowded    int           // turns in a row that ended with no processor free
+
+	_ cpu.CacheLinePad
 }
 
 // New returns a Spinner whose spins last up to limit.
@@ -50,7 +69,10 @@ func New(limit time.Duration) *Spinner {
 	if limit == 0 {
 		limit = DefaultLimit
 	}
-	return &Spinner{limit: limit, epoch: time.Now(), census: new(census).take, account: newAccount(limit)}
+	return &Spinner{
+		limit: limit, epoch: time.Now(), census: new(census).take, quota: quota(os.DirFS("/")),
+		account: newAccount(min(limit, brief)), yieldEvery: yieldShared,
+	}
 }
 
 // Spin calls poll, which must not block, until it returns true, and reports
@@ -60,37 +82,58 @@ func New(limit time.Duration) *Spinner {
 // Call it after a poll of your own has found nothing. source names what poll
 // looks at, such as one socket; a poll that serves the whole stack passes 0.
 func (s *Spinner) Spin(source uint64, poll func() bool) bool {
-	if s.limit < 0 || !s.sole(source) || !s.spinning.CompareAndSwap(false, true) {
+	if s.limit < 0 || s.quota < 2 || !s.sole(source) || !s.spinning.CompareAndSwap(false, true) {
 		return false
 	}
 	defer s.spinning.Store(false)
 
 	start := time.Since(s.epoch)
+	switch s.pace.wait(start, s.limit); s.pace.manner {
+	case sleepy:
+		s.turnEnds = 0
+		return false
+	case patient:
+		found, _ := s.pollUntil(start, start+s.pace.reach, poll)
+		return found
+	}
 	if !s.account.open(start) {
 		return false
 	}
-	for now, yielded := start, start; ; {
+	reach := min(s.limit, brief)
+	found, now := s.pollUntil(start, start+reach, poll)
+	if now-start > reach {
+		// Also if found: then another thread had the core meanwhile, and
+		// a sleeper would have been woken sooner.
+		s.account.lose(now, now-start)
+		s.pace.missed(now - start)
+	} else if found {
+		s.account.gain()
+		s.pace.found(now-start, s.yieldEvery == yieldShared)
+	}
+	return found
+}
+
+// pollUntil returns when poll is true, the deadline has passed, or the turn is over.
+func (s *Spinner) pollUntil(now, deadline time.Duration, poll func() bool) (found bool, ended time.Duration) {
+	for yielded := now; ; {
 		// Not only at the start, when a goroutine that was just woken is often still running.
 		if !s.inTurn(now) {
 			s.turnEnds = 0
-			return false
+			return false, now
 		}
-		found := poll()
-		now = time.Since(s.epoch)
-		if now-start > s.limit {
-			// Also if found: then another thread had the core meanwhile, and
-			// a sleeper would have been woken sooner.
-			s.account.lose(now, now-start)
+		found = poll()
+		if now = time.Since(s.epoch); now > deadline {
 			s.turnEnds = 0
-			return found
+			return found, now
 		}
 		if found {
-			s.account.gain()
-			return true
+			return true, now
 		}
-		if now-yielded >= yieldEvery {
+		if now-yielded >= s.yieldEvery {
 			yieldThread()
-			yielded = now
+			if yielded, s.yieldEvery = time.Since(s.epoch), yieldAlone; yielded-now >= takenYield {
+				s.yieldEvery = yieldShared
+			}
 		}
 	}
 }
@@ -113,6 +156,7 @@ func (s *Spinner) inTurn(now time.Duration) bool {
 		return true
 	}
 	busy, processors := s.census()
+	processors = min(processors, s.quota)
 	if s.turnEnds != 0 {
 		if s.crowded++; busy < processors {
 			s.crowded = 0
