@@ -39,8 +39,8 @@ type Provider interface {
 	// links and devices that came and went.
 	Choose(local netip.Addr) (Path, error)
 
-	// Open opens the device that a Path names. The stack opens each once, and
-	// again after a DeviceFatal event.
+	// Open opens the device that a Path names. The stack opens each once for
+	// each worker, and again after a DeviceFatal event.
 	Open(device string) (Device, error)
 }
 
@@ -120,8 +120,9 @@ type QueuePairConfig struct {
 
 // A QueuePair is one end of a reliable connection.
 //
-// The caller makes one call at a time on it, though Poll and Wait may run
-// meanwhile. Each queue completes in order. A SEND completes once it lies in
+// The caller makes one call at a time on it, though one Export may run beside
+// the posts, and Poll and Wait beside anything. Each queue completes in order.
+// A SEND completes once it lies in
 // the peer's posted receive; with none posted it waits, as RNRRetryCount allows.
 // The first error fails the queue pair. Requests then outstanding, signalled or
 // not, complete as Flushed, except that some devices drop posted receives
@@ -155,7 +156,7 @@ type QueuePair interface {
 	// peer, and no other, may READ once it has received a SEND posted after this
 	// call. It never waits for the peer, uses none of SendDepth, and shows no
 	// completion. The stack calls it at most MaxExports times on a queue pair,
-	// and frees these Regions only after Close.
+	// and frees these Regions only after Close. It may be slow, and delays no post.
 	Export(n int) (*Region, error)
 
 	// Fail stops both queues and ends the peer's access. Whatever had arrived
@@ -166,6 +167,15 @@ type QueuePair interface {
 	// Close is legal at any time. When it returns, the device no longer touches
 	// the memory of any request. Poll may still give completions of this pair.
 	Close() error
+}
+
+// A DirectSender is a QueuePair that can finish a SEND inside the call, which
+// saves the completion and all that the caller would keep until then.
+type DirectSender interface {
+	// TrySend delivers the n bytes of pieces, in order with the posted requests, if
+	// it can without waiting. The SEND uses none of SendDepth and has no completion.
+	// After false nothing was sent, and PostSend will hold it or report the fault.
+	TrySend(op Op, imm uint32, pieces [][]byte, n int) bool
 }
 
 // MaxExports bounds the Regions exported on one queue pair.

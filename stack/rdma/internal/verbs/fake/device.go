@@ -41,6 +41,7 @@ func (d *device) Limits() verbs.Limits {
 }
 
 func (d *device) Alloc(n int) (*verbs.Region, error) {
+	d.host.awaitRegistration()
 	defer d.fabric.lock().Unlock()
 	if err := d.beginLocked(Alloc); err != nil {
 		return nil, err

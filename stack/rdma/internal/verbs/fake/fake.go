@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
@@ -36,6 +37,9 @@ type Config struct {
 type Host struct {
 	fabric *fabric
 	config Config
+
+	registration sync.RWMutex // locked by HoldRegistration
+	registering  atomic.Int32 // calls that wait for it
 
 	// Guarded by fabric.mu.
 	devices []*device
@@ -112,6 +116,12 @@ func (h *Host) Open(string) (verbs.Device, error) {
 	h.devices = append(h.devices, d)
 	h.fabric.stats.Devices++
 	return d, nil
+}
+
+// Pinned returns the bytes that h has registered now.
+func (h *Host) Pinned() int64 {
+	defer h.fabric.lock().Unlock()
+	return h.pinned
 }
 
 // Stats returns the counts of h's whole fabric.

@@ -3,6 +3,7 @@ package fake
 import (
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
@@ -101,6 +102,22 @@ func (h *Host) HoldCompletions() (release func()) { return h.hold(&h.faults.held
 // Freeze is a stopped process behind a working card: SENDs to h fill its posted
 // receives and complete, but h polls nothing and sends nothing until thaw is called.
 func (h *Host) Freeze() (thaw func()) { return h.hold(&h.faults.frozen) }
+
+// HoldRegistration is slow firmware: Alloc and Export wait until release is called.
+func (h *Host) HoldRegistration() (release func()) {
+	h.registration.Lock()
+	return sync.OnceFunc(h.registration.Unlock)
+}
+
+// Registering returns how many calls wait for the end of HoldRegistration.
+func (h *Host) Registering() int { return int(h.registering.Load()) }
+
+func (h *Host) awaitRegistration() {
+	h.registering.Add(1)
+	h.registration.RLock()
+	defer h.registration.RUnlock()
+	h.registering.Add(-1)
+}
 
 // hold raises count, and returns an idempotent function that lowers it.
 func (h *Host) hold(count *int) func() {

@@ -15,7 +15,8 @@ type queuePair struct {
 	fabric   *fabric
 	config   verbs.QueuePairConfig
 	endpoint verbs.Endpoint
-	busy     atomic.Bool // inside a method
+	busy     atomic.Bool // inside a method other than Export
+	inExport atomic.Bool
 
 	// Guarded by fabric.mu.
 	remote   verbs.Endpoint
@@ -170,7 +171,9 @@ func (q *queuePair) overrunLocked(queue string, depth int) error {
 }
 
 func (q *queuePair) Export(n int) (*verbs.Region, error) {
-	defer q.enter("Export")()
+	defer q.fabric.exclusive(&q.inExport, "Export")()
+	q.device.host.awaitRegistration()
+	defer q.fabric.lock().Unlock()
 	if err := q.beginLocked(Export, q.established); err != nil {
 		return nil, err
 	}
@@ -184,6 +187,7 @@ func (q *queuePair) Export(n int) (*verbs.Region, error) {
 }
 
 func (q *queuePair) Fail() {
+	defer q.fabric.exclusive(&q.inExport, "Fail")()
 	defer q.enter("Fail")()
 	if q.closed {
 		_ = q.fabric.misuseLocked("Fail on a closed queue pair")
@@ -193,6 +197,7 @@ func (q *queuePair) Fail() {
 }
 
 func (q *queuePair) Close() error {
+	defer q.fabric.exclusive(&q.inExport, "Close")()
 	defer q.enter("Close")()
 	if q.closed {
 		return q.fabric.misuseLocked("second Close of a queue pair")

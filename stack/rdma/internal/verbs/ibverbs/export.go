@@ -57,6 +57,12 @@ func (q *queuePair) expose(r *registration) error {
 	if err != nil {
 		return err
 	}
+	// Each request has a completion if it is flushed. Room for it may take a resize.
+	if err := q.reserve(q.bindRequests()); err != nil {
+		return err
+	}
+	q.sendMu.Lock()
+	defer q.sendMu.Unlock()
 	if err := q.passGate(); err != nil {
 		return err
 	}
@@ -81,8 +87,5 @@ func (q *queuePair) newWindow() (*C.struct_abi_mw, error) {
 }
 
 func (q *queuePair) bind(window *C.struct_abi_mw, r *registration, access C.uint) error {
-	if err := q.reserve(1); err != nil { // it has a completion if it is flushed
-		return err
-	}
 	return errno(C.bind_window(q.qp, C.uint64_t(bindID), window, r.mr, C.uint64_t(r.Addr), C.uint64_t(len(r.Mem)), access))
 }

@@ -34,6 +34,9 @@ func (q *queuePair) Established(context.Context) error {
 	}
 	gate, err := q.newWindow()
 	if err == nil {
+		err = q.reserve(1)
+	}
+	if err == nil {
 		err = q.closeGate(gate)
 	}
 	if err != nil {
@@ -42,14 +45,19 @@ func (q *queuePair) Established(context.Context) error {
 	return nil
 }
 
+// bindRequests returns how many requests an export posts.
+func (q *queuePair) bindRequests() int {
+	if q.gate == nil {
+		return 1
+	}
+	return gatedRequests
+}
+
 // passGate holds back later requests until earlier ones are acknowledged.
 func (q *queuePair) passGate() error {
 	gate := q.gate
 	if gate == nil {
 		return nil
-	}
-	if err := q.reserve(1); err != nil {
-		return err
 	}
 	if err := errno(C.invalidate_window(q.qp, C.uint64_t(bindID), gate)); err != nil {
 		return err

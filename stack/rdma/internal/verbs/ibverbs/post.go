@@ -48,6 +48,8 @@ func (q *queuePair) PostSend(requests []verbs.Request) error {
 		q.requests = append(q.requests, out)
 	}
 	chain, inline := unsafe.SliceData(q.requests), (*C.uint8_t)(unsafe.SliceData(q.inline))
+	q.sendMu.Lock()
+	defer q.sendMu.Unlock()
 	return q.posted("send", C.post_sends(q.qp, chain, C.int(len(requests)), inline))
 }
 

@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -19,7 +20,7 @@ import (
 
 var errClosed = fmt.Errorf("ibverbs: queue pair: %w", net.ErrClosed)
 
-// A queuePair needs no lock: its caller makes one call at a time.
+// A queuePair's caller makes one call at a time, but for an Export beside the posts.
 type queuePair struct {
 	device    *device
 	qp        *C.struct_abi_qp // nil after Close
@@ -32,13 +33,15 @@ type queuePair struct {
 	exports   int
 	gate      *C.struct_abi_mw
 
+	sendMu sync.Mutex // held while posting to the send queue, so that no SEND comes between the gate and a bind
+
 	// Scratch space for a chain. It grows to the longest one posted.
 	requests []C.struct_request
 	inline   []byte
 }
 
 func (d *device) NewQueuePair(c verbs.QueuePairConfig) (verbs.QueuePair, error) {
-	q := &queuePair{device: d, path: c.Path}
+	q := &queuePair{device: d, path: c.Path, requests: verbs.Scratch[C.struct_request](0), inline: verbs.Scratch[byte](256)}
 	if err := q.create(c); err != nil {
 		return nil, errors.Join(fmt.Errorf("ibverbs: new queue pair on %s: %w", d.name, err), q.Close())
 	}

@@ -42,7 +42,7 @@ func childMain(mode string) int {
 
 // echo is the listener's end. It exports a pattern, and returns each SEND until the pair fails.
 func echo(spin bool) error {
-	d, err := openDevice()
+	d, err := new(provider).openDevice()
 	if err != nil {
 		return err
 	}

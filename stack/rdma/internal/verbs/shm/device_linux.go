@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,25 +23,26 @@ const (
 
 type device struct {
 	poller
+	*provider
 
-	mailbox  mailbox
-	mappings mappingBudget
-	lastQPN  atomic.Uint32
-	events   chan verbs.Event
+	mailbox mailbox
+	events  chan verbs.Event
 
 	closers     sync.WaitGroup
 	closerSlots chan struct{}
 }
 
-func openDevice() (*device, error) {
+func (p *provider) openDevice() (*device, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("shm: epoll_create1: %w", err)
 	}
 	err = unix.SetNonblock(epoll, true) // or else the runtime's poller would not take it
-	d := &device{events: make(chan verbs.Event, maxEvents), closerSlots: make(chan struct{}, maxClosers)}
+	d := &device{provider: p, events: make(chan verbs.Event, maxEvents), closerSlots: make(chan struct{}, maxClosers)}
 	d.epoll, d.file = epoll, os.NewFile(uintptr(epoll), "shm doorbells")
 	d.sockets, d.opened = map[int32]*queuePair{}, time.Now()
+	d.watched, d.dozing, d.ended = verbs.Scratch[*queuePair](0), verbs.Scratch[*queuePair](0), verbs.Scratch[ended](0)
+	d.mailbox.calls, d.mailbox.ended = verbs.Scratch[*queuePair](0), verbs.Scratch[ended](0)
 	d.checkParked = func(uintptr) bool {
 		d.mu.Lock()
 		defer d.mu.Unlock()

@@ -42,7 +42,7 @@ func check(t testing.TB, err error) {
 
 // open returns a device whose count of mappings must be back at 0 when the test ends.
 func open(t testing.TB) *verbstest.Device {
-	d := verbstest.Open(t, verbstest.Port{Provider: provider{}})
+	d := verbstest.Open(t, verbstest.Port{Provider: new(provider)})
 	t.Cleanup(func() {
 		if used := deviceOf(d).mappings.used.Load(); used != 0 {
 			t.Errorf("%d mappings are still counted", used)

@@ -69,7 +69,7 @@ const (
 	assuredExports = 4
 )
 
-// A mappingBudget counts the mappings of a device's queue pairs.
+// A mappingBudget counts the mappings of a provider's queue pairs.
 type mappingBudget struct{ used atomic.Int64 }
 
 func (b *mappingBudget) take(n, limit int64) error {

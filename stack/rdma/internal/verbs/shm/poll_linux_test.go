@@ -184,7 +184,7 @@ func TestPairsComeAndGoBesideThePoller(t *testing.T) {
 }
 
 func TestUseAfterCloseIsAnError(t *testing.T) {
-	d, err := openDevice()
+	d, err := new(provider).openDevice()
 	check(t, err)
 	check(t, d.Close())
 	waitErr := d.Wait()
@@ -204,5 +204,35 @@ func TestUseAfterCloseIsAnError(t *testing.T) {
 	}
 	if waitErr == nil {
 		t.Error("Wait succeeded on a closed device")
+	}
+}
+
+func TestTrySendKeepsOrderAndNeverWaits(t *testing.T) {
+	a, b := open(t), open(t)
+	near, far := verbstest.Pair(a, b, 4, 64)
+	try := func(text string) bool {
+		return pairOf(near).TrySend(verbs.SendImm, 7, [][]byte{[]byte(text)}, len(text))
+	}
+	if try("early") {
+		t.Error("a SEND was finished with no receive posted")
+	}
+	near.Send(1, []byte("1")) // it waits for a receive
+	room := far.Receive(10, 3, 1)
+	if try("passes") {
+		t.Error("a SEND passed one that was posted before it")
+	}
+	a.Expect(1, verbs.Success)
+	if !try("2") {
+		t.Error("a SEND was refused with nothing in its way")
+	}
+	b.Expect(10, verbs.Success)
+	if c := b.Expect(11, verbs.Success); c.Imm != 7 || string(room.Mem[:2]) != "12" {
+		t.Errorf("got %q with %+v, want 12 and the immediate data 7", room.Mem[:2], c)
+	}
+	if got := a.Drain(); len(got) > 0 {
+		t.Errorf("got the completions %+v, want none", got)
+	}
+	if far.Fail(); try("3") {
+		t.Error("a SEND to a failed peer was finished")
 	}
 }

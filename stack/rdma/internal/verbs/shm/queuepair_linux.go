@@ -64,7 +64,7 @@ func (d *device) NewQueuePair(config verbs.QueuePairConfig) (verbs.QueuePair, er
 	q := &queuePair{device: d, own: headerOf(ring), ringFD: ringFD, listener: -1, socket: -1}
 	q.endpoint = verbs.Endpoint{LID: verbs.SharedMemoryLID, QPN: d.lastQPN.Add(1)%(1<<24-1) + 1, MTU: 4096, MaxReads: 1}
 	rand.Read(q.endpoint.GID[:])
-	q.receiver.slots = make([]receive, config.RecvDepth)
+	q.receiver.slots = verbs.Scratch[receive](config.RecvDepth)[:config.RecvDepth]
 	q.sender.depth, q.sender.maxSend = config.SendDepth, config.MaxSend
 	q.sender.out = newRingWriter(ring, segmentSize)
 	if err := q.listen(); err != nil {

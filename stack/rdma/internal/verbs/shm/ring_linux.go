@@ -81,7 +81,7 @@ func newRingWriter(mem []byte, segmentSize int) ringWriter {
 	segments := (len(mem) - headerSize) / segmentSize
 	w := ringWriter{
 		mem: mem, at: headerSize, end: headerSize + segmentSize, segmentSize: segmentSize,
-		free: make([]int, 0, segments), unread: make([]int, 0, segments),
+		free: verbs.Scratch[int](segments), unread: verbs.Scratch[int](segments),
 	}
 	for i := segments - 1; i > 0; i-- {
 		w.free = append(w.free, headerSize+i*segmentSize)

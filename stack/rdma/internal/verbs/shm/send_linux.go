@@ -19,7 +19,7 @@ type sender struct {
 	accepted       uint64        // requests; the caller's alone
 	retired        atomic.Uint64 // those whose end was polled
 
-	mu         sync.Mutex // guards the rest
+	mu         sync.Mutex // guards the rest; while there is no backlog, the ring and its counts are the caller's alone
 	out        ringWriter
 	done       uint64 // requests ended
 	sent       uint64 // SENDs
@@ -69,8 +69,9 @@ func (q *queuePair) PostSend(requests []verbs.Request) error {
 	}
 	if waited {
 		q.runBacklogLocked()
+	} else {
+		q.publish()
 	}
-	q.publishLocked()
 	blocked := s.waiting > 0 && !waited
 	if blocked {
 		q.backlogged.Store(true)
@@ -79,10 +80,31 @@ func (q *queuePair) PostSend(requests []verbs.Request) error {
 
 	if blocked {
 		q.device.alert(q) // to be armed anew, for room
-	} else if q.armed.Load() && q.armed.Swap(false) {
-		q.device.call(q) // so that the answer needs no doorbell, if anyone spins for it
+	} else {
+		q.expectAnswer()
 	}
 	return nil
+}
+
+// TrySend implements [verbs.DirectSender]. It takes no lock: without a backlog,
+// the poller leaves the send queue alone.
+func (q *queuePair) TrySend(op verbs.Op, imm uint32, pieces [][]byte, n int) bool {
+	if q.closed || !q.established || q.backlogged.Load() || q.failed() || q.peer.failed.Load() != 0 {
+		return false
+	}
+	if status, waits := q.send(op, imm, pieces, n); waits || status != verbs.Success {
+		return false
+	}
+	q.publish()
+	q.expectAnswer()
+	return true
+}
+
+// expectAnswer has the pair watched, so that the answer needs no doorbell if anyone spins for it.
+func (q *queuePair) expectAnswer() {
+	if q.armed.Load() && q.armed.Swap(false) {
+		q.device.call(q)
+	}
 }
 
 func (s *sender) holdLocked(r *verbs.Request) {
@@ -106,11 +128,10 @@ func (q *queuePair) tryBacklog() bool {
 	if !s.mu.TryLock() {
 		return false
 	}
-	before := s.done
-	q.runBacklogLocked()
-	q.publishLocked()
-	if s.done != before {
-		q.idle = 0
+	if before := s.done; s.waiting > 0 {
+		if q.runBacklogLocked(); s.done != before {
+			q.idle = 0
+		}
 	}
 	s.mu.Unlock()
 	return true
@@ -121,8 +142,9 @@ func (q *queuePair) runBacklogLocked() {
 	for s.waiting > 0 && q.tryLocked(&s.backlog[s.done%uint64(s.depth)].Request) {
 		s.waiting--
 	}
+	q.publish()
 	if s.waiting == 0 {
-		q.backlogged.Store(false)
+		q.backlogged.Store(false) // last: it hands the ring back to TrySend
 	}
 }
 
@@ -136,11 +158,11 @@ func (q *queuePair) tryLocked(r *verbs.Request) bool {
 	switch {
 	case status != verbs.Success:
 	case r.Op == verbs.Read:
-		q.publishLocked()
+		q.publish()
 		status = q.read(r)
 	default:
 		var waits bool
-		if status, waits = q.sendLocked(r); waits {
+		if status, waits = q.sendRequest(r); waits {
 			return false
 		}
 	}
@@ -148,7 +170,7 @@ func (q *queuePair) tryLocked(r *verbs.Request) bool {
 	if status == verbs.Success && !r.Signalled {
 		return true
 	}
-	q.publishLocked() // whoever sees the completion may close the pair at once
+	q.publish() // whoever sees the completion may close the pair at once
 	if status != verbs.Success {
 		q.Fail()
 		if s.reported {
@@ -160,8 +182,7 @@ func (q *queuePair) tryLocked(r *verbs.Request) bool {
 	return true
 }
 
-func (q *queuePair) sendLocked(r *verbs.Request) (status verbs.Status, waits bool) {
-	s := &q.sender
+func (q *queuePair) sendRequest(r *verbs.Request) (status verbs.Status, waits bool) {
 	pieces := r.Inline
 	if r.Region != nil {
 		mem, ok := memoryOf(r.Region, r.Off, r.Len)
@@ -170,11 +191,16 @@ func (q *queuePair) sendLocked(r *verbs.Request) (status verbs.Status, waits boo
 		}
 		pieces = [][]byte{mem}
 	}
-	n := 0
+	return q.send(r.Op, r.Imm, pieces, r.Len)
+}
+
+// send writes a SEND to the ring, unless it has to wait or fails.
+func (q *queuePair) send(op verbs.Op, imm uint32, pieces [][]byte, length int) (status verbs.Status, waits bool) {
+	s, n := &q.sender, 0
 	for _, piece := range pieces {
 		n += len(piece)
 	}
-	if n != r.Len || n > s.maxSend {
+	if n != length || n > s.maxSend {
 		return verbs.LocalProtection, false
 	}
 	// A peer that lies about its receives only gets SENDs that it has no room for.
@@ -186,7 +212,7 @@ func (q *queuePair) sendLocked(r *verbs.Request) (status verbs.Status, waits boo
 	if !s.out.fits(n) {
 		ok, err := s.out.nextSegment(q.peer.finished.Load())
 		if err != nil {
-			q.publishLocked()
+			q.publish()
 			q.abort(err)
 			return verbs.DeviceError, false
 		}
@@ -194,15 +220,15 @@ func (q *queuePair) sendLocked(r *verbs.Request) (status verbs.Status, waits boo
 			return verbs.Success, true
 		}
 	}
-	s.out.write(pieces, n, kindOf(r.Op), r.Imm)
+	s.out.write(pieces, n, kindOf(op), imm)
 	s.sent++
 	if s.out.hiddenBytes >= publishBytes {
-		q.publishLocked()
+		q.publish()
 	}
 	return verbs.Success, false
 }
 
-func (q *queuePair) publishLocked() {
+func (q *queuePair) publish() {
 	if q.sender.out.publish() {
 		q.notify(wantsData)
 	}
