@@ -155,7 +155,7 @@ func TestOptionsReachTheirFields(t *testing.T) {
 		ms_async_rdma_receive_buffers=0 ms_async_rdma_inline_threshold=20 ms_async_rdma_polling_us=21 ms_async_rdma_sl=0
 		ms_async_rdma_dscp=22 ms_async_rdma_credits=23 ms_async_rdma_peer_credits=24 ms_async_rdma_peer_credits_hiw=25
 		ms_async_rdma_concurrent_sends=26 ms_async_rdma_timeout=27 ms_async_rdma_keepalive=0 ms_async_rdma_peer_timeout=28
-		ms_async_rdma_retry_count=1 ms_async_rdma_rnr_retry_count=7`)})
+		ms_async_rdma_retry_count=1 ms_async_rdma_rnr_retry_count=7 ms_async_op_threads=29`)})
 	const s = time.Second
 	local := netip.MustParseAddr("10.0.0.1")
 	m := must(c.MessengerOptions())
@@ -175,7 +175,7 @@ func TestOptionsReachTheirFields(t *testing.T) {
 			Provider: "shm", Dialect: "ceph", Fallback: true, DeviceName: "d", PortNum: 2, GIDIndex: new(0), BufferSize: 2048,
 			SendBuffers: 19, ReceiveBuffers: manyItems, InlineThreshold: 20, Polling: 21 * time.Microsecond, ServiceLevel: new(0),
 			DSCP: new(22), Credits: 23, PeerCredits: 24, PeerCreditsHiw: 25, ConcurrentSends: 26, Timeout: 27 * s, Keepalive: off,
-			PeerTimeout: 28 * s, RetryCount: new(1), RNRRetryCount: new(7), HandshakeTimeout: 11 * s, LocalAddr: local,
+			PeerTimeout: 28 * s, RetryCount: new(1), RNRRetryCount: new(7), Workers: 29, HandshakeTimeout: 11 * s, LocalAddr: local,
 		}},
 	} {
 		if !reflect.DeepEqual(pair[0], pair[1]) {

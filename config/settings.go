@@ -58,7 +58,7 @@ func defaultSettings(stacks map[string]StackFunc) *settings {
 	}
 	s.rdma, _ = rdma.Options{}.Effective()               // the defaults are valid
 	s.rdma.PeerCreditsHiw, s.rdma.ConcurrentSends = 0, 0 // they follow peer_credits
-	s.rdma.Logger = nil
+	s.rdma.Workers, s.rdma.Logger = 0, nil
 	return s
 }
 

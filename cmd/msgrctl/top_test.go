@@ -136,7 +136,7 @@ func TestTopAndWhyOnAStuckService(t *testing.T) {
 		t.Errorf("got error %v, want one that names the missing socket", err)
 	}
 	wantRows(t, screen, `1 app osd.1 1 0 0 0 0 0 1`, `1 handler_slow .*`, `2 no answer .*`,
-		`1 127.0.0.1:\d+ osd.2 shm 0 0 0 3 \d+ stalled`, `1 receive .*`)
+		`1 127.0.0.1:\d+ osd.2 shm 0 0 0 3 \d+ stalled`, `1 short_receive .*`)
 	if width := lipgloss.Width(screen); width > printedWidth {
 		t.Errorf("printed %d columns, want at most %d", width, printedWidth)
 	}

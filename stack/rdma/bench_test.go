@@ -39,10 +39,10 @@ func BenchmarkRoundTrip(b *testing.B) {
 			request, scratch := stack.Buffers{stack.Borrow(pattern(128))}, make(stack.Buffers, 0, 8)
 			var times perfcounters.Histogram
 			b.ReportAllocs()
-			for last := a.now(); b.Loop(); {
+			for last := a.clock.Now(); b.Loop(); {
 				roundTrip(b, s, request, scratch)
-				now := a.now()
-				times.Observe(now.since(last))
+				now := a.clock.Now()
+				times.Observe(now.Since(last))
 				last = now
 			}
 			b.ReportMetric(float64(times.Load().Quantile(0.5)), "p50-ns")
@@ -75,5 +75,26 @@ func BenchmarkBulk(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+// BenchmarkSteps plays both ends of a round trip on one goroutine. Nothing waits
+// and no cache line moves, so it shows the work alone; callgrind can count it.
+func BenchmarkSteps(b *testing.B) {
+	l := fabric(onShm).link(b, Options{})
+	message, scratch := stack.Buffers{stack.Borrow(pattern(184))}, make(stack.Buffers, 0, 8)
+	pass := func(from, to stack.Socket) {
+		_, err := from.TryWriteBuffers(message)
+		if err == nil {
+			scratch, err = to.ReadBuffers(scratch[:0], 64<<10)
+		}
+		if err != nil {
+			b.Fatal(err)
+		}
+		scratch.Release()
+	}
+	for b.Loop() {
+		pass(l.near, l.far)
+		pass(l.far, l.near)
 	}
 }

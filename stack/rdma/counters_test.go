@@ -4,29 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"strings"
 	"testing"
 
-	"github.com/asyncmsgr/msgr/internal/test/cacheline"
-	"github.com/asyncmsgr/msgr/internal/test/testenv"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/credit"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
 )
-
-func TestCounterGroupsLieOnSeparateCacheLines(t *testing.T) {
-	err := cacheline.Check[counters](
-		strings.Fields(`sentChunks chunkedBytes inlinePieces directPieces stagedPieces offeredBytes stagedBytes inFlight
-			blockedWriters inFlightPeak fewestCredits fewestPeerCredits fewestSendSlots creditsWait peerCreditsWait
-			sendSlotsWait sendChunksWait sendPools`),
-		strings.Fields(`sendCompletions receiveCompletions receivedChunks receivedBytes pulledBytes offeredBytesDone
-			copiedOnReceive controlRecords inqueue inqueuePeak receivePools`),
-		strings.Fields(`sendErrors retryErrors rnrErrors flushErrors receiveErrors badRecords failedPosts timeouts noChunk
-			partlyNoChunk unstagedPieces failedStagings registeredOnSend fins probes handshakeErrors asyncEvents regions
-			createdQueuePairs deviceConnections shmConnections tcpConnections activeQueuePairs exportedBytes pendingHandshakes`))
-	if err != nil {
-		t.Error(err)
-	}
-}
 
 // wantPoolsBalance checks that, at rest, pool = free + posted + inqueue.
 func (n *node) wantPoolsBalance() {
@@ -63,12 +46,17 @@ func inqueueOnEveryWayBack(t *testing.T, on fabric) {
 		}
 		for name, want := range map[string]int{
 			gauge + "_max": 3, "rx_chunks": 3, "rx_bytes": 3000, "fixup_copy_count": 3000, "active_queue_pair": 1,
-			"rx_bufs_in_use": 36, "rx_bufs_in_use_max": 36, "rx_bufs_total": 256,
+			"rx_bufs_in_use": 12, "rx_bufs_in_use_max": 12, "rx_bufs_total": 256,
 		} {
 			l.b.want(name, want)
 		}
+		posted := 3
+		if l.near.Status().Provider == ProviderShm {
+			posted = 0 // each was finished as it was written
+		}
 		for name, want := range map[string]int{
-			"tx_chunks": 3, "tx_bytes": 3000, "inflight_tx_chunks_max": 3, "peer_credits_min": 29, "credits_min": 253, "created_queue_pair": 1,
+			"tx_chunks": 3, "tx_bytes": 3000, "peer_credits_min": 5, "created_queue_pair": 1,
+			"inflight_tx_chunks_max": posted, "credits_min": 256 - posted,
 		} {
 			l.a.want(name, want)
 		}
@@ -80,7 +68,7 @@ func inqueueOnEveryWayBack(t *testing.T, on fabric) {
 		l.b.wantPoolsBalance()
 		rest := mustBorrow(t, l.far, len(p)-512)
 		l.b.want(gauge, 3)
-		l.b.want("rx_bufs_in_use", 39)
+		l.b.want("rx_bufs_in_use", 15)
 		l.b.want("fixup_copy_count", 0)
 		rest.Release()
 		l.b.want(gauge, 1)
@@ -151,7 +139,7 @@ func inqueueOnEveryWayBack(t *testing.T, on fabric) {
 		l, p := threeChunks(t)
 		held := mustBorrow(t, l.far, 100)
 		l.b.Close()
-		if got := l.b.counters.inqueue.Load(); got != 1 || !bytes.Equal(held.AppendTo(nil), p[:100]) {
+		if got := l.b.counters.Inqueue.Load(); got != 1 || !bytes.Equal(held.AppendTo(nil), p[:100]) {
 			t.Errorf("%d chunks are in queue, want 1 and its bytes unchanged", got)
 		}
 		held.Release()
@@ -205,7 +193,7 @@ func TestCompletionsAreCounted(t *testing.T) {
 	l.a.await("active_queue_pair", 0)
 	l.a.want("tx_total_wc", 5)
 	l.a.want("tx_total_wc_errors", 1)
-	l.a.want("rx_total_wc_errors", 8+extraReceives)
+	l.a.want("rx_total_wc_errors", 8+credit.ExtraReceives)
 }
 
 func TestBusyDispatcherIsPolling(t *testing.T) {
@@ -219,11 +207,7 @@ func TestIdleDispatcherSleeps(t *testing.T) {
 		l := on.link(t, Options{})
 		transfer(t, l.near, l.far, pattern(100))
 		go readError(l.far) //nolint:errcheck // ends with the stack
-		for _, n := range []*node{l.a, l.b} {
-			d := &n.openDevices()[0].dispatcher
-			testenv.Eventually(t, "the poller and the standby goroutine to sleep", func() bool {
-				return d.parked.Load() && (n == l.a || d.standbyAsleep.Load() || d.sleepers.Load() == 1) && n.value("polling") == 0
-			})
-		}
+		l.a.await("polling", 0)
+		l.b.await("polling", 0)
 	})
 }

@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -63,8 +64,7 @@ func cutHandshakeLeaksNothing(t *testing.T, on fabric, stride int) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			h := &handshake{stack: a.Stack, ctx: t.Context(), control: &cutSocket{control, cut}, dialer: true}
-			s, err := h.run(h.dial)
+			s, err := a.setup.Dial(t.Context(), &cutSocket{control, cut})
 			if (err == nil) != (cut == length) {
 				t.Errorf("%s, cut after %d of %d bytes: got the error %v", dialect, cut, length, err)
 			}
@@ -104,8 +104,10 @@ func (scriptedConn) SetReadDeadline(time.Time) error { return nil }
 func FuzzPeerInHandshake(f *testing.F) {
 	endpoint := verbs.Endpoint{LID: 1, QPN: 9, MTU: 1024, MaxReads: 1}
 	hello := wire.Hello{Version: 1, Provider: "fake", Window: 8, ChunkSize: 1 << 10, Endpoint: endpoint}.Message()
+	elastic := wire.Hello{Version: 1, Provider: "fake", Window: 32, ChunkSize: 1 << 10, Elastic: true, Endpoint: endpoint}.Message()
 	for _, messages := range [][]wire.Message{
 		{hello, {Step: wire.StepReady}},
+		{elastic, {Step: wire.StepReady}},
 		{hello, {Step: wire.StepRefuse, Body: []byte("\x1b[2J\n")}, {Step: wire.StepUseTCP}},
 	} {
 		var script bytes.Buffer
@@ -128,12 +130,13 @@ func FuzzPeerInHandshake(f *testing.F) {
 		a, b := onFake(fake.Config{})(t, o, o)
 		for _, n := range []*node{a, b} {
 			control := stack.Adapt(scriptedConn{script: io.MultiReader(bytes.NewReader(first), bytes.NewReader(rest))}, "script", new(stack.Pool))
-			h := &handshake{stack: n.Stack, ctx: t.Context(), control: control, dialer: n == a}
-			exchange := h.dial
-			if !h.dialer {
-				exchange = func() (stack.Socket, error) { return h.accept(&new(pending).spoke) }
+			shake := n.setup.Dial
+			if n == b {
+				shake = func(ctx context.Context, control stack.Socket) (stack.Socket, error) {
+					return n.setup.Accept(ctx, control, &new(pending).spoke)
+				}
 			}
-			if s, err := h.run(exchange); err == nil {
+			if s, err := shake(t.Context(), control); err == nil {
 				s.Close()
 			} else if text := err.Error(); text != wire.Text([]byte(text)) {
 				t.Errorf("the error %q is not safe to print", text)

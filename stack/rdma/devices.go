@@ -6,8 +6,11 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/credit"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/discovery"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/ibverbs"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
 // A Host is what this process finds when it looks for RDMA devices.
@@ -112,8 +115,8 @@ func (h *Host) noteAbilities(port discovery.Port, abilities ibverbs.Abilities) {
 
 func (h *Host) noteMemlock(o Options) {
 	const plenty = 1000 // connections
-	window := int64(o.PeerCredits+extraReceives) * int64(o.BufferSize)
-	if fit := h.MemlockLimit / window; fit < plenty {
+	window := int64(min(o.PeerCredits, credit.RestWindow)+credit.ExtraReceives) * wire.ShortReceive
+	if fit := max(h.MemlockLimit-chunk.SmallestSlab, 0) / window; fit < plenty {
 		h.Usable = h.Usable && fit > 0
 		h.note("the memlock limit of %d KiB allows at most %d connections, as each pins %d KiB or more; %s",
 			h.MemlockLimit>>10, fit, window>>10, discovery.RaiseMemlock)

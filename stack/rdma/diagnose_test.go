@@ -9,6 +9,7 @@ import (
 
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
 )
 
@@ -88,10 +89,10 @@ func TestEachStallIsExplainedUntilItClears(t *testing.T) {
 		},
 		"nobody reads in the ceph dialect": func(t *testing.T) {
 			l := fabric(onShm).link(t, Options{BufferSize: 1 << 10, Dialect: DialectCeph})
-			mustWrite(t, l.near, pattern((cephReceives+1)<<10))
+			mustWrite(t, l.near, pattern((stream.CephReceives+1)<<10))
 			l.b.awaitFinding(stack.RxChunksHeld, peerOf(l.far), "8 records with 8192 bytes lie unread")
 			l.a.awaitFinding(stack.CompletionsLate, peerOf(l.near), "have not completed")
-			mustRead(t, l.far, pattern((cephReceives+1)<<10))
+			mustRead(t, l.far, pattern((stream.CephReceives+1)<<10))
 			l.a.awaitHealth()
 			l.b.awaitHealth()
 		},
@@ -131,7 +132,7 @@ func fullLoadIsNoFinding(t *testing.T, on fabric) {
 			_, err = l.near.WriteBuffers(stack.Buffers{stack.Borrow(small), stack.Borrow(large)})
 		}
 	}()
-	for start := time.Now(); time.Since(start) < 3*stallAge/2; {
+	for start := time.Now(); time.Since(start) < 3*stream.StallAge/2; {
 		mustBorrow(t, l.far, 4<<20).Release()
 		if found := append(l.a.Diagnose(), l.b.Diagnose()...); len(found) > 0 {
 			t.Fatalf("got %+v, want nothing", found)
@@ -144,20 +145,20 @@ func TestFullLoadIsNoFinding(t *testing.T) { eachFabric(t, fullLoadIsNoFinding) 
 
 func TestLoanEndsAShortageOfChunks(t *testing.T) {
 	l := onFake(fake.Config{}).link(t, Options{BufferSize: 1 << 10, PeerCredits: 8, ReceiveBuffers: 16})
-	p := l.far.(*socket).pool
-	others, err := p.reserve(nil, 4)
+	p := l.far.(*socket).device.memory.Receive
+	others, err := p.Reserve(4)
 	if err != nil {
 		t.Fatal(err)
 	}
 	transferPieces(t, l.near, l.far, stack.Borrow(pattern(10)))
 	l.b.want("fixup_copy_count", 10)
 	for _, c := range others {
-		p.put(c)
+		p.Put(c)
 	}
 	mustWrite(t, l.near, pattern(10))
 	defer mustBorrow(t, l.far, 10).Release()
-	later := &diagnosis{now: l.b.now().add(time.Minute)}
-	if later.pool(p, nil); len(later.findings) > 0 {
+	later := &diagnosis{now: l.b.clock.Now().Add(time.Minute)}
+	if later.pool(p.State(), ""); len(later.findings) > 0 {
 		t.Errorf("got %+v, want nothing: chunks are lent again", later.findings)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 )
 
 // A Dump is the state of a Stack, for the admin socket. No slice is nil.
@@ -13,8 +15,8 @@ type Dump struct {
 	Devices   []DeviceDump   `json:"devices"`   // those that connections have opened
 	Sockets   []SocketDump   `json:"sockets"`   // the queue pairs; TCP fallbacks are left out
 
-	Credits           int `json:"credits"`
-	CreditsFree       int `json:"credits_free"`
+	Credits           int `json:"credits"`      // of each worker
+	CreditsFree       int `json:"credits_free"` // of the worker that has the fewest
 	HandshakesPending int `json:"handshakes_pending"`
 
 	Timeouts []*TimeoutError `json:"timeouts"` // the latest, oldest first
@@ -27,7 +29,7 @@ type ProviderDump struct {
 	Problem string `json:"problem"`
 }
 
-// DeviceDump is an open device.
+// DeviceDump is an open device. Its pools are the sums of all workers'.
 type DeviceDump struct {
 	Provider string     `json:"provider"`
 	Name     string     `json:"name"`
@@ -39,9 +41,9 @@ type PoolDump struct {
 	Name      string `json:"name"`
 	ChunkSize int    `json:"chunk_size"`
 	Limit     int    `json:"limit"`
-	Total     int    `json:"total"` // registered so far
+	Total     int    `json:"total"` // registered now
 	Free      int    `json:"free"`
-	Posted    int    `json:"posted"`  // with the device, or about to be
+	Posted    int    `json:"posted"`  // with the device, or kept for it
 	InQueue   int    `json:"inqueue"` // unread, or lent and not released
 }
 
@@ -58,8 +60,8 @@ type SocketDump struct {
 func (st *Stack) Dump() Dump {
 	dump := Dump{
 		Devices: []DeviceDump{}, Sockets: []SocketDump{},
-		Credits: st.options.Credits, CreditsFree: int(st.credits.free.Load()),
-		HandshakesPending: int(st.counters.pendingHandshakes.Load()),
+		Credits: st.options.Credits, CreditsFree: int(st.fewestCredits()),
+		HandshakesPending: int(st.counters.PendingHandshakes.Load()),
 	}
 	for _, p := range st.providers {
 		info := ProviderDump{Name: p.name, Usable: p.problem == nil}
@@ -69,27 +71,25 @@ func (st *Stack) Dump() Dump {
 		dump.Providers = append(dump.Providers, info)
 	}
 
-	posted, unread := make(map[*pool]int), make(map[*pool]int)
-	st.eachSocket(func(s *socket) {
+	posted, unread := make(map[*chunk.Pool]int), make(map[*chunk.Pool]int)
+	for _, s := range st.allSockets() {
 		dump.Sockets = append(dump.Sockets, SocketDump{
-			Local: s.LocalAddr().String(), Peer: s.peer, Provider: s.device.key.provider, Reason: s.reason, RDMAInfo: s.infoLocked(),
+			Local: s.LocalAddr().String(), Peer: s.peer, Provider: s.device.key.provider, Reason: s.reason, RDMAInfo: s.info(),
 		})
-		s.countChunksLocked(posted, unread)
-	})
+		s.update(func(m *stream.Stream) { m.CountChunks(posted, unread) })
+	}
 	slices.SortFunc(dump.Sockets, func(a, b SocketDump) int {
 		return cmp.Or(cmp.Compare(a.Peer, b.Peer), cmp.Compare(a.Local, b.Local))
 	})
 	for _, d := range st.openDevices() {
-		info := DeviceDump{Provider: d.key.provider, Name: d.key.name}
-		for _, p := range d.pools() {
-			p.mu.Lock()
-			info.Pools = append(info.Pools, PoolDump{
-				Name: p.name, ChunkSize: p.size, Limit: p.limit, Total: p.total,
-				Free: len(p.free), Posted: posted[p], InQueue: unread[p] + p.lent,
-			})
-			p.mu.Unlock()
+		pools, last := d.memory.Pools(), len(dump.Devices)-1
+		if last < 0 || dump.Devices[last].Provider != d.key.provider || dump.Devices[last].Name != d.key.name {
+			dump.Devices = append(dump.Devices, DeviceDump{Provider: d.key.provider, Name: d.key.name, Pools: make([]PoolDump, len(pools))})
+			last++
 		}
-		dump.Devices = append(dump.Devices, info)
+		for i, p := range pools {
+			dump.Devices[last].Pools[i].add(p.State(), posted[p], unread[p])
+		}
 	}
 
 	st.mu.Lock()
@@ -98,64 +98,46 @@ func (st *Stack) Dump() Dump {
 	return dump
 }
 
-// countChunksLocked adds the socket's chunks to their pools' counts. Lent ones are left out.
-func (s *socket) countChunksLocked(posted, unread map[*pool]int) {
-	posted[s.pool] += s.posted.len() + len(s.unposted)
-	for i := range s.records.len() {
-		if a := s.records.at(i); !a.lent() {
-			unread[s.pool]++
-		} else if a.spare != nil {
-			posted[s.pool]++
-		}
-	}
-	for i := range s.pulls.len() {
-		switch a := s.pulls.at(i); {
-		case !s.fromPullPool(a) || a.lent():
-		case i < s.pullsDone:
-			unread[a.chunk.pool]++
-		default:
-			posted[a.chunk.pool]++
-		}
-	}
-	for i := range s.inFlight.len() {
-		if c := s.inFlight.at(i).chunk; c != nil {
-			posted[c.pool]++
-		}
-	}
+func (d *PoolDump) add(p chunk.State, posted, unread int) {
+	d.Name, d.ChunkSize = p.Name, p.ChunkSize
+	d.Limit += p.Limit
+	d.Total += p.Total
+	d.Free += p.Free
+	d.Posted += posted
+	d.InQueue += unread + p.Lent
 }
 
 // Status implements [stack.Socket].
 func (s *socket) Status() stack.Status {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return stack.Status{Stack: "rdma", Provider: s.device.key.provider, Reason: s.reason, RDMA: new(s.infoLocked())}
+	return stack.Status{Stack: "rdma", Provider: s.device.key.provider, Reason: s.reason, RDMA: new(s.info())}
 }
 
-func (s *socket) infoLocked() stack.RDMAInfo {
-	now := s.stack.now()
+func (s *socket) info() stack.RDMAInfo {
+	v := s.snapshot()
+	now := s.device.stack.clock.Now()
 	info := stack.RDMAInfo{
 		Dialect: DialectNative, State: "closed",
 		Device: s.path.Device, Port: int(s.path.Port), GIDIndex: s.path.GIDIndex, QPN: s.local.QPN, PeerQPN: s.remote.QPN,
-		MTU: s.mtu, ChunkSize: s.chunkSize, PeerCredits: s.window, PeerCreditsHiw: s.returnMark, ConcurrentSends: s.concurrentSends,
-		SendCredits: s.ledger.Held(), SendCreditsMin: s.fewestCredits, PeerSendCredits: s.ledger.Granted(), CreditsOwed: s.ledger.Owed(),
-		SendsInFlight: s.dataInFlight, OffersPending: s.offers.len(),
-		UnreadChunks: s.records.len(), UnreadBytes: s.unreadBytes, LentChunks: int(s.lent.Load()), ExportedBytes: int64(s.arena.size()),
-		WaitingFor: string(s.blockedIn), LastHeardSeconds: now.since(s.lastHeard).Seconds(),
+		MTU: s.mtu(), ChunkSize: v.ChunkSize, PeerCredits: v.Window, PeerCreditsHiw: v.ReturnMark, ConcurrentSends: v.ConcurrentSends,
+		SendCredits: v.Held, SendCreditsMin: v.FewestHeld, PeerSendCredits: v.Granted, CreditsOwed: v.Owed,
+		SendsInFlight: v.SendsInFlight, OffersPending: v.Offers,
+		UnreadChunks: v.UnreadRecords, UnreadBytes: v.UnreadBytes, LentChunks: v.LentChunks, ExportedBytes: int64(s.arena.Size()),
+		WaitingFor: v.BlockedIn.String(), LastHeardSeconds: now.Since(v.LastHeard).Seconds(),
 	}
-	if s.ceph {
+	if v.Ceph {
 		info.Dialect = DialectCeph
 	}
-	switch s.state {
-	case open:
+	switch v.State {
+	case stream.Open:
 		info.State = "open"
-	case lingering:
+	case stream.Lingering:
 		info.State = "closing"
 	}
-	if s.blockedIn != "" {
-		info.WaitingSeconds = now.since(s.blockedAt).Seconds()
+	if v.BlockedIn != stream.NoQueue {
+		info.WaitingSeconds = now.Since(v.BlockedAt).Seconds()
 	}
-	if s.fault != nil {
-		info.Fault = s.fault.Error()
+	if v.Fault != nil {
+		info.Fault = v.Fault.Error()
 	}
 	return info
 }

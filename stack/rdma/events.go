@@ -12,7 +12,7 @@ func (d *device) watchEvents() {
 	events := d.verbs.Events()
 	for {
 		select {
-		case <-d.dead:
+		case <-d.dispatcher.Stopped():
 			return
 		case e, ok := <-events:
 			if ok {
@@ -48,14 +48,14 @@ func (d *device) settleEvents() {
 	select {
 	case d.settle <- done:
 		<-done
-	case <-d.dead:
+	case <-d.dispatcher.Stopped():
 	}
 }
 
 // handleEvent logs last, so that a slow logger delays no socket's failure.
 func (d *device) handleEvent(e verbs.Event) {
 	st := d.stack
-	st.counters.asyncEvents.Inc()
+	d.worker.counters.AsyncEvents.Inc()
 	switch e.Kind {
 	case verbs.PortDown:
 		d.failSockets(fmt.Errorf("rdma: port %d of %s went down", e.Port, d.key.name),

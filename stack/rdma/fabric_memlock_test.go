@@ -87,10 +87,13 @@ func TestLabMemlockRefusesOnlyTheNewConnection(t *testing.T) {
 	}
 	r := newLabRig(t, messenger.Lossy)
 	var err error
-	for dialled := 0; err == nil && dialled < 100; dialled++ {
+	dialled := 0
+	for ; err == nil && dialled < 1000; dialled++ {
 		_, err = r.client.Dial(t.Context(), r.addr)
 	}
-	t.Log(err)
+	if t.Log(dialled, err); dialled <= 200 {
+		t.Errorf("connection %d was refused, want 200 to fit, with both their ends", dialled)
+	}
 	wantLabError(t, err, "pin 262144 bytes", "memlock limit of 8388608", "ulimit -l", "ms_async_rdma_peer_credits")
 	r.exchange(2 * len(labSizes))
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/credit"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
@@ -40,18 +41,9 @@ func TestHandshakeThatFailsAtAnyStepLeaksNothing(t *testing.T) {
 }
 
 func TestFailureToRegisterSaysWhatToChange(t *testing.T) {
-	a, b := onFake(fake.Config{Pinnable: 300 << 10})(t, Options{}, Options{})
+	a, b := onFake(fake.Config{Pinnable: 200 << 10})(t, Options{}, Options{})
 	_, err := a.Dial(t.Context(), b.listen().Addr().String())
-	wantErrorText(t, err, "36 receive chunks of 16 KiB", "by 256 KiB", "limit of 307200", "ms_async_rdma_buffer_size")
-}
-
-func TestDefaultsFitADozenConnectionsUnderMemlockLimit(t *testing.T) {
-	a, b := onFake(fake.Config{Pinnable: 8 << 20})(t, Options{}, Options{})
-	listener := b.listen()
-	for range 13 {
-		near, far := a.dial(listener)
-		transfer(t, near, far, pattern(100))
-	}
+	wantErrorText(t, err, "12 receive chunks of 1 KiB", "by 256 KiB", "limit of 204800", "ms_async_rdma_buffer_size")
 }
 
 func TestFullCompletionQueueRefusesOnlyTheNewcomer(t *testing.T) {
@@ -104,32 +96,13 @@ func TestDeviceFaultFailsTheSocketWithItsCause(t *testing.T) {
 	}
 }
 
-func TestClosedQueuePairsCompletionsReachNoOther(t *testing.T) {
-	a, b := onFake(fake.Config{})(t, Options{}, Options{})
-	listener := b.listen()
-	old, _ := a.dial(listener)
-	stale := old.(*socket).id
-	old.Close()
-	a.await("active_queue_pair", 0)
-	near, _ := a.dial(listener)
-	fresh := near.(*socket)
-	if slotOf(fresh.id) != slotOf(stale) || fresh.local.QPN != old.(*socket).local.QPN {
-		t.Fatal("the slot and the number were not used again")
-	}
-	if fresh.device.owner(stale|receiveBit) != nil || fresh.device.owner(fresh.id|receiveBit) != fresh {
-		t.Error("completions go to the wrong socket")
-	}
-}
-
 // sendRaw posts a record past the socket's own checks.
 func sendRaw(s stack.Socket, op verbs.Op, imm uint32, payload []byte) {
 	raw := s.(*socket)
 	raw.mu.Lock()
 	defer raw.mu.Unlock()
-	if raw.state == open {
-		raw.controlInFlight++
-		raw.chainLocked(verbs.Request{Op: op, Imm: imm, Len: len(payload), Inline: [][]byte{payload}}, request{kind: controlRequest})
-		raw.postLocked()
+	if raw.stream.Active() {
+		_ = raw.qp.PostSend([]verbs.Request{{ID: raw.member.ID, Op: op, Imm: imm, Len: len(payload), Inline: [][]byte{payload}}})
 	}
 }
 
@@ -146,7 +119,7 @@ func badRecordFailsOnlyItsConnection(t *testing.T, on fabric) {
 	secret := mustAlloc(t, good, pattern(128<<10))
 	defer secret.Release()
 	transferPieces(t, good, goodFar, secret)
-	othersMemory, _ := good.(*socket).arena.locate(secret)
+	othersMemory, _ := good.(*socket).arena.Locate(secret)
 
 	for name, send := range map[string]func(stack.Socket){
 		"no header":      func(s stack.Socket) { sendRaw(s, verbs.Send, 0, []byte("x")) },
@@ -154,13 +127,19 @@ func badRecordFailsOnlyItsConnection(t *testing.T, on fabric) {
 		"unspent credits": func(s stack.Socket) {
 			sendRaw(s, verbs.SendImm, wire.Header(wire.KindControl, credit.Grant{Data: 1}), nil)
 		},
+		"a window past the agreed one": func(s stack.Socket) {
+			sendRaw(s, verbs.SendImm, wire.Header(wire.KindControl, credit.Grant{Window: 33}), nil)
+		},
+		"credits taken back": func(s stack.Socket) {
+			sendRaw(s, verbs.SendImm, wire.Header(wire.KindControl, credit.Grant{Window: 1}), nil)
+		},
 		"empty offer":                 func(s stack.Socket) { sendOffer(s, wire.Offer{}) },
 		"huge offer":                  func(s stack.Socket) { sendOffer(s, wire.Offer{Len: 1 << 30}) },
 		"another connection's memory": func(s stack.Socket) { sendOffer(s, othersMemory) },
 		"past the end of an export": func(s stack.Socket) {
-			own := mustAlloc(t, s, pattern(smallestExport))
+			own := mustAlloc(t, s, pattern(chunk.SmallestExport))
 			defer own.Release()
-			offer, _ := s.(*socket).arena.locate(own.Slice(smallestExport-100, smallestExport))
+			offer, _ := s.(*socket).arena.Locate(own.Slice(chunk.SmallestExport-100, chunk.SmallestExport))
 			offer.Len++
 			sendOffer(s, offer)
 		},
@@ -187,7 +166,7 @@ func TestRandomRecordsNeverPanicOrLeak(t *testing.T) {
 	for range 100 {
 		near, far := a.dial(listener)
 		for range 8 {
-			imm := random.Uint32() & []uint32{0x3000, 0x3400, 0x3701, ^uint32(0)}[random.IntN(4)]
+			imm := random.Uint32() & []uint32{0x3000, 0x3400, 0x3701, 0x100fc00, 0x1ffff01, ^uint32(0)}[random.IntN(6)]
 			sendRaw(near, verbs.SendImm, imm, pattern([]int{0, wire.OfferSize, 100}[random.IntN(3)]))
 		}
 		near.Close()

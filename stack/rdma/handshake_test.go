@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
@@ -208,7 +209,7 @@ func TestCephDialerLearnsWhyItWasRefused(t *testing.T) {
 }
 
 func TestCephDialectTakesCephsLargestSend(t *testing.T) {
-	a, b := onFake(fake.Config{})(t, Options{Dialect: DialectCeph, BufferSize: cephChunkSize}, Options{})
+	a, b := onFake(fake.Config{})(t, Options{Dialect: DialectCeph, BufferSize: chunk.CephSize}, Options{})
 	near, far := a.dial(b.listen())
 	transfer(t, near, far, pattern(4<<20))
 	a.want("tx_chunks", 32)

@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"log/slog"
 	"math/rand/v2"
@@ -56,6 +57,7 @@ func newNode(t testing.TB, o Options, find func(Options) ([]provider, error)) *n
 	t.Helper()
 	n := &node{t: t, registry: new(perfcounters.Registry), logged: new(logBuffer), addr: "127.0.0.1:0"}
 	o.Counters, o.Logger = n.registry, slog.New(slog.NewTextHandler(n.logged, nil))
+	o.Workers = cmp.Or(o.Workers, 1) // whatever the host
 	var err error
 	if n.Stack, err = newStack(o, find); err != nil {
 		t.Fatal(err)
@@ -77,21 +79,27 @@ func newNode(t testing.TB, o Options, find func(Options) ([]provider, error)) *n
 }
 
 func (n *node) wantNothingHeld() {
-	c := n.counters
+	for _, w := range n.workers {
+		n.wantNothingHeldBy(w)
+	}
+}
+
+func (n *node) wantNothingHeldBy(w *worker) {
+	c := &w.counters
 	for name, gauge := range map[string]*perfcounters.Gauge{
-		"inqueue": &c.inqueue, "in flight": &c.inFlight,
-		"receive chunks in use": &c.receivePools.inUse, "receive chunks": &c.receivePools.total,
-		"send chunks in use": &c.sendPools.inUse, "send chunks": &c.sendPools.total,
-		"queue pairs": &c.activeQueuePairs, "handshakes": &c.pendingHandshakes,
+		"inqueue": &c.Inqueue, "in flight": &c.InFlight,
+		"receive chunks in use": &c.ReceivePools.InUse, "receive chunks": &c.ReceivePools.Total,
+		"send chunks in use": &c.SendPools.InUse, "send chunks": &c.SendPools.Total,
+		"queue pairs": &c.ActiveQueuePairs, "handshakes": &c.PendingHandshakes,
 	} {
 		if level := gauge.Load(); level != 0 {
 			n.t.Errorf("after Close: %s = %d, want 0", name, level)
 		}
 	}
 	// A write that Close cut short gives these back as it returns.
-	testenv.Eventually(n.t, "no writer to be blocked after Close", func() bool { return c.blockedWriters.Load() == 0 })
-	testenv.Eventually(n.t, "nothing to be exported after Close", func() bool { return c.exportedBytes.Load() == 0 })
-	testenv.Eventually(n.t, "every credit to be free after Close", func() bool { return n.credits.free.Load() == int64(n.options.Credits) })
+	testenv.Eventually(n.t, "no writer to be blocked after Close", func() bool { return c.BlockedWriters.Load() == 0 })
+	testenv.Eventually(n.t, "nothing to be exported after Close", func() bool { return c.ExportedBytes.Load() == 0 })
+	testenv.Eventually(n.t, "every credit to be free after Close", func() bool { return w.credits.Free() == int64(n.options.Credits) })
 }
 
 func only(providers ...verbs.Provider) func(Options) ([]provider, error) {

@@ -23,6 +23,8 @@ func TestLabSameAsOnShm(t *testing.T) {
 		{"each path", eachPathIsCounted},
 		{"boundaries", sizesAroundEachBoundary},
 		{"hundred windows", hundredWindowsBothWays},
+		{"window", windowFollowsTheTraffic},
+		{"workers", workersTakeTurns},
 		{"bad record", badRecordFailsOnlyItsConnection},
 		{"both close", bothEndsCloseWithOffersPending},
 		{"killed peer", killedPeerFreesEverything},

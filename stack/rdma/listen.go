@@ -1,13 +1,10 @@
 package rdma
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,7 +12,8 @@ import (
 
 	"github.com/asyncmsgr/msgr/internal/accept"
 	"github.com/asyncmsgr/msgr/stack"
-	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/clock"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/setup"
 )
 
 const (
@@ -24,18 +22,11 @@ const (
 	maxPending     = 256
 	silentPatience = 250 * time.Millisecond // for a peer that has sent nothing
 	slowPatience   = 2 * time.Second
-
-	// plainSilence is how long a listener with Fallback waits for a greeting.
-	// A client that says nothing is plain TCP, and expects the server to speak first.
-	plainSilence = time.Second
 )
 
 var (
 	errListenerClosed = fmt.Errorf("rdma: listener is closed: %w", net.ErrClosed)
 	errCrowdedOut     = fmt.Errorf("the handshake was the slowest of %d pending, and made room for a new one", maxPending)
-
-	// errPortCheck is a peer that connects and hangs up, as a health check does.
-	errPortCheck = errors.New("hung up without a word")
 )
 
 type listener struct {
@@ -55,7 +46,7 @@ type listener struct {
 // A pending is an incoming connection in its handshake.
 type pending struct {
 	peer   string
-	since  instant
+	since  clock.Instant
 	spoke  atomic.Bool
 	cancel context.CancelCauseFunc
 }
@@ -111,26 +102,26 @@ func (l *listener) admit(control stack.Socket) {
 	}
 	st := l.stack
 	ctx, cancel := st.handshakeContext(l.closing)
-	p := &pending{peer: control.RemoteAddr().String(), since: st.now(), cancel: cancel}
+	p := &pending{peer: control.RemoteAddr().String(), since: st.clock.Now(), cancel: cancel}
 	l.mu.Lock()
 	l.shaking = append(l.shaking, p)
 	l.mu.Unlock()
-	st.counters.pendingHandshakes.Add(1)
+	st.counters.PendingHandshakes.Add(1)
 
 	l.tasks.Go(func() {
-		h := &handshake{stack: st, ctx: ctx, control: control}
-		s, err := h.run(func() (stack.Socket, error) { return h.accept(&p.spoke) })
+		s, err := st.setup.Accept(ctx, control, &p.spoke)
 		cancel(nil)
 		l.mu.Lock()
 		l.shaking = slices.DeleteFunc(l.shaking, func(q *pending) bool { return q == p })
 		l.mu.Unlock()
 		if err == nil {
+			st.noteChoice(s)
 			l.deliver(s)
-		} else if l.closing.Err() == nil && !errors.Is(err, errPortCheck) {
-			st.counters.handshakeErrors.Inc()
+		} else if l.closing.Err() == nil && !errors.Is(err, setup.ErrPortCheck) {
+			st.counters.HandshakeErrors.Inc()
 			st.warnings.Warn(st.log, "handshake", "rdma: refused a connection", "peer", p.peer, "error", err)
 		}
-		st.counters.pendingHandshakes.Add(-1)
+		st.counters.PendingHandshakes.Add(-1)
 		<-l.slots
 	})
 }
@@ -162,67 +153,13 @@ func (l *listener) awaitSlot() bool {
 }
 
 func (l *listener) evictSlowest() {
-	now := l.stack.now()
+	now := l.stack.clock.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, p := range l.shaking {
-		if age := now.since(p.since); age > slowPatience || age > silentPatience && !p.spoke.Load() {
+		if age := now.Since(p.since); age > slowPatience || age > silentPatience && !p.spoke.Load() {
 			p.cancel(errCrowdedOut)
 			return
 		}
 	}
-}
-
-// accept tells from its first bytes what the peer is.
-func (h *handshake) accept(spoke *atomic.Bool) (stack.Socket, error) {
-	fallback := h.stack.options.Fallback
-	if fallback {
-		if err := h.control.SetReadDeadline(time.Now().Add(min(plainSilence, h.stack.options.HandshakeTimeout/2))); err != nil {
-			return nil, err
-		}
-	}
-	// Neither dialect's dialer says more before it has an answer.
-	native := startsWith(wire.DialerGreeting)
-	head, err := readWhile(h.control, wire.CephRecordSize, func(p []byte) bool {
-		spoke.Store(len(p) > 0)
-		return len(p) < len(wire.DialerGreeting) && native(p) || wire.StartsCephRecord(p)
-	})
-	if err := h.control.SetReadDeadline(time.Time{}); err != nil {
-		return nil, err
-	}
-	switch {
-	case string(head) == wire.DialerGreeting:
-		return h.acceptNative()
-	case len(head) == wire.CephRecordSize && wire.StartsCephRecord(head):
-		return h.acceptCeph(head)
-	case len(head) == 0 && !errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, errPortCheck
-	case fallback:
-		return fallBack(h.control, head, "the dialer is "+describeClient(head)), nil
-	}
-	return nil, h.turnAway(fmt.Errorf("this listener uses ms_type=async+rdma, and the dialer is %s; "+
-		"dial with ms_type=async+rdma, or set ms_async_rdma_fallback=true at the listener", describeClient(head)))
-}
-
-func describeClient(head []byte) string {
-	switch {
-	case bytes.HasPrefix(head, []byte("ceph v")):
-		return "a messenger on plain TCP"
-	case bytes.HasPrefix(head, []byte{0x16, 0x03}):
-		return "a TLS client"
-	case bytes.Contains(head, []byte(" HTTP/")):
-		return "an HTTP client"
-	default:
-		return "a plain TCP client"
-	}
-}
-
-// turnAway tells a peer that knows no StepRefuse why it is refused, and returns the reason.
-func (h *handshake) turnAway(reason error) error {
-	// Closing with unread bytes would reset the connection, and could lose the line.
-	_ = h.control.SetDeadline(time.Now().Add(silentPatience))
-	if _, err := io.WriteString(h.control, wire.Notice+wire.Text([]byte(reason.Error()))+"\n"); err == nil {
-		_, _ = io.CopyN(io.Discard, h.control, 64<<10)
-	}
-	return reason
 }

@@ -6,13 +6,15 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/meter"
 )
 
 // seenToMove holds the name of each counter that a test has read at other than its first value.
 var seenToMove sync.Map
 
 func (st *Stack) counterNames() (names []string) {
-	for _, d := range append(st.dispatcherSection().Counters, st.workerSection().Counters...) {
+	for _, d := range append(st.dispatcherSection(new(meter.Counters)).Counters, st.workerSection(new(meter.Counters)).Counters...) {
 		names = append(names, d.Name)
 	}
 	return names
@@ -31,7 +33,7 @@ func (m withEveryCounterMoved) Run() int {
 	if status != 0 || runtime.GOOS != "linux" {
 		return status
 	}
-	for _, name := range (&Stack{counters: new(counters)}).counterNames() {
+	for _, name := range new(Stack).counterNames() {
 		if _, ok := seenToMove.Load(name); !ok {
 			fmt.Println("FAIL: no test sees the counter", name, "move")
 			status = 1

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"runtime"
 	"time"
 
 	"github.com/asyncmsgr/msgr/perfcounters"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/credit"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
@@ -49,9 +51,9 @@ type Options struct {
 	// Two ends use the smaller of their sizes.
 	BufferSize int
 
-	// send_buffers, receive_buffers: the most chunks in each pool of a device;
-	// defaults 1024 and 65536. Pools start empty and grow as they are needed.
-	// A connection keeps PeerCredits + 4 receive chunks posted.
+	// send_buffers, receive_buffers: the most chunks in each of a worker's pools
+	// on a device; defaults 1024 and 65536. Pools grow and shrink with the need.
+	// A busy connection keeps up to PeerCredits + 4 receive chunks posted.
 	SendBuffers    int
 	ReceiveBuffers int
 
@@ -59,8 +61,8 @@ type Options struct {
 	// The peer pulls a larger one by RDMA READ.
 	InlineThreshold int
 
-	// polling_us: the longest spin before the dispatcher sleeps; default 200 us.
-	// A negative value turns spinning off.
+	// polling_us: the longest spin before the dispatcher sleeps; default 10 ms.
+	// It passes 200 us only while that speeds traffic up. A negative value turns spinning off.
 	Polling time.Duration
 
 	// sl: the InfiniBand service level, 0 to 15; default 3.
@@ -69,11 +71,11 @@ type Options struct {
 	// dscp: the whole traffic class byte, as in Ceph, 0 to 255; default 96.
 	DSCP *int
 
-	// credits: sends in flight across the whole stack; default 256.
+	// credits: sends in flight across the connections of one worker; default 256.
 	Credits int
 
-	// peer_credits: the window, in chunks; default 32. It is held to 8..255 and
-	// then to Credits. Two ends use the smaller of their windows.
+	// peer_credits: the largest window, in chunks; default 32. It is held to
+	// 8..255 and then to Credits. Two ends use the smaller of their windows.
 	PeerCredits int
 
 	// peer_credits_hiw: how many credits may be owed before a record is sent
@@ -102,6 +104,11 @@ type Options struct {
 	RetryCount    *int
 	RNRRetryCount *int
 
+	// Workers (ms_async_op_threads) is how many groups of connections run apart,
+	// each with its own completion queue, pools and credits. The default is one
+	// for every four of GOMAXPROCS, from 1 to 16.
+	Workers int
+
 	// HandshakeTimeout bounds the set-up of a connection; default 10 s.
 	HandshakeTimeout time.Duration
 
@@ -116,6 +123,7 @@ type Options struct {
 const (
 	minPeerCredits = 8
 	maxPeerCredits = 255
+	maxWorkers     = 1024
 )
 
 // Effective returns the options that a Stack made from o runs with: every
@@ -156,8 +164,8 @@ func (o Options) resolve() (Options, []adjustment, error) {
 	hold("concurrent_sends", &o.ConcurrentSends, asked.ConcurrentSends, half, 2*o.PeerCredits,
 		"it lies in peer_credits/2..2*peer_credits")
 
-	if need := o.PeerCredits + extraReceives; o.ReceiveBuffers < need {
-		return Options{}, nil, fmt.Errorf("rdma: ms_async_rdma_receive_buffers is %d, but one connection keeps %d posted; "+
+	if need := o.PeerCredits + credit.ExtraReceives; o.ReceiveBuffers < need {
+		return Options{}, nil, fmt.Errorf("rdma: ms_async_rdma_receive_buffers is %d, but one connection keeps up to %d posted; "+
 			"raise it, or lower ms_async_rdma_peer_credits", o.ReceiveBuffers, need)
 	}
 	return o, adjusted, nil
@@ -170,7 +178,7 @@ func (o *Options) fillDefaults() {
 	o.SendBuffers = cmp.Or(o.SendBuffers, 1024)
 	o.ReceiveBuffers = cmp.Or(o.ReceiveBuffers, 65536)
 	o.InlineThreshold = cmp.Or(o.InlineThreshold, 32<<10)
-	o.Polling = cmp.Or(o.Polling, 200*time.Microsecond)
+	o.Polling = cmp.Or(o.Polling, 10*time.Millisecond)
 	o.ServiceLevel = cmp.Or(o.ServiceLevel, new(3))
 	o.DSCP = cmp.Or(o.DSCP, new(96))
 	o.Credits = cmp.Or(o.Credits, 256)
@@ -180,6 +188,7 @@ func (o *Options) fillDefaults() {
 	o.PeerTimeout = cmp.Or(o.PeerTimeout, 180*time.Second)
 	o.RetryCount = cmp.Or(o.RetryCount, new(5))
 	o.RNRRetryCount = cmp.Or(o.RNRRetryCount, new(6))
+	o.Workers = cmp.Or(o.Workers, min(max(runtime.GOMAXPROCS(0)/4, 1), 16))
 	o.HandshakeTimeout = cmp.Or(o.HandshakeTimeout, 10*time.Second)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 }
@@ -218,6 +227,9 @@ func (o *Options) check() error {
 		if r.value != nil && (*r.value < r.low || *r.value > r.high) {
 			bad("ms_async_rdma_%s is %d; use %d to %d", r.option, *r.value, r.low, r.high)
 		}
+	}
+	if o.Workers < 1 || o.Workers > maxWorkers {
+		bad("ms_async_op_threads is %d; use 1 to %d", o.Workers, maxWorkers)
 	}
 	if o.Timeout < 0 {
 		bad("ms_async_rdma_timeout is %v; it must be positive", o.Timeout)

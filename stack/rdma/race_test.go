@@ -173,7 +173,7 @@ func noWakeUpIsLost(t *testing.T, on fabric, rounds int) {
 			for range rounds {
 				roundTrip(t, near, request, scratch)
 				if random.IntN(16) == 0 {
-					time.Sleep(time.Duration(random.IntN(int(2 * shortStandbyTick))))
+					time.Sleep(time.Duration(random.IntN(int(2 * time.Millisecond))))
 				}
 			}
 			near.Close()

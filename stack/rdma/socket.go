@@ -1,151 +1,121 @@
 package rdma
 
 import (
-	"errors"
-	"fmt"
 	"net"
 	"sync"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/asyncmsgr/msgr/stack"
-	"github.com/asyncmsgr/msgr/stack/rdma/internal/credit"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/clock"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/poll"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-const (
-	// extraReceives are posted beside the window: for control records and the FIN.
-	extraReceives = credit.ControlWindow + 1
-
-	// cephReceives are posted in the ceph dialect, which has no window.
-	cephReceives = 8
-
-	// controlSends and maxPulls are the send queue's slots for control records
-	// and for READs. Neither competes with data.
-	controlSends = credit.ControlWindow + 1
-	maxPulls     = 8
-)
-
-type socketState uint8
-
-const (
-	connecting socketState = iota // the handshake owns the queue pair
-	open
-	lingering // closed here, and delivering what was written
-	failed    // the queue pair is to be, or is being, torn down
-	finished  // the queue pair is gone; unread chunks may remain
-)
-
-// A socket is a byte stream on one queue pair.
+// A socket drives a [stream.Stream]. It owns the lock, and does outside it all
+// that waits or is slow: sleeping, polling, registering, staging and logging.
+//
+// Each entry has one shape: lock, call the stream, take its effects, unlock, apply them.
 type socket struct {
-	stack    *Stack
-	counters *counters
-	device   *device
-	id       workID
-	control  stack.Socket // the TCP connection; its end is the peer's death
-	peer     string
-	qp       verbs.QueuePair
-	path     verbs.Path
-	reason   string
-	local    verbs.Endpoint
-	ceph     bool
-	terms    // fixed by the handshake
+	// mu guards the fields down to the next blank line, and through the stream
+	// every post to qp. Only leaf locks are taken under it.
+	mu             sync.Mutex
+	stream         stream.Stream
+	reader, writer side
 
-	readMu, writeMu sync.Mutex // let in one reader and one writer at a time
-	reader, writer  waiter
-	lent            atomic.Int32 // chunks
-	arena           arena
+	member poll.Member
+	device *device
+	arena  *chunk.Arena
+	qp     verbs.QueuePair
 
-	// mu guards the rest, and every call on qp after the handshake. The locks of
-	// pools, gates and the arena are taken under it. Nobody waits while holding it.
-	mu     sync.Mutex
-	state  socketState
-	closed bool  // by the application
-	fault  error // why the queue pair failed
-	ledger credit.Ledger
-	sending
-	receiving
-
-	readDeadline, writeDeadline deadline
-
-	lastHeard, lastProbe instant
-	closedAt             instant
-	cannotExport         bool
-	exportPaused         instant // until when
+	// Fixed by the handshake.
+	control       stack.Socket // the TCP connection; its end is the peer's death
+	peer          string
+	path          verbs.Path
+	reason        string
+	local, remote verbs.Endpoint
+	terms         stream.Terms
 }
 
-// terms are what the two ends agreed on, and what follows from that.
-type terms struct {
-	remote          verbs.Endpoint
-	mtu             int
-	chunkSize       int
-	window          int
-	returnMark      int
-	concurrentSends int
-	signalEvery     int
-	pullDepth       int
-	maxInline       int
-	inlineThreshold int
+// A side is the reading or the writing half of a socket.
+type side struct {
+	// taken is set while a call has let go of the lock and will be back. Other
+	// calls wait for free, so that their bytes do not come between its own.
+	taken bool
+	free  sync.Cond
+
+	expired  bool
+	deadline *time.Timer // nil unless one is pending
 }
 
-// complete handles a run of this socket's completions. Only the dispatcher calls it.
-func (s *socket) complete(run []verbs.Completion, now instant) {
+// setTaken notes whether the call that has the lock will be back.
+func (h *side) setTaken(taken bool) {
+	if h.taken && !taken {
+		h.free.Broadcast()
+	}
+	h.taken = taken
+}
+
+// update runs change on the stream, for callers that are not on the way of a message.
+func (s *socket) update(change func(*stream.Stream)) {
 	s.mu.Lock()
-	if s.state != finished {
-		for i := range run {
-			if c := &run[i]; c.ID&receiveBit != 0 {
-				s.receivedLocked(c, now)
-			} else {
-				s.sentLocked(c, now)
-			}
-		}
-		s.advanceLocked()
-	}
+	change(&s.stream)
+	due := s.stream.Effects()
 	s.mu.Unlock()
+	s.apply(due)
 }
 
-// advanceLocked does what the latest change has made due.
-func (s *socket) advanceLocked() {
-	if s.state != open && s.state != lingering {
-		return
-	}
-	if s.repostNow || s.ledger.RepostDue() {
-		s.repostLocked()
-	}
-	if !s.ceph && s.ledger.ControlDue() {
-		s.sendControlLocked()
-	}
-	if s.state == lingering {
-		s.sendFinLocked()
+// apply never waits.
+func (s *socket) apply(due stream.Effects) {
+	if due != 0 {
+		s.applySome(due)
 	}
 }
 
-// errFlushed marks a failure whose cause a later completion may tell.
-var errFlushed = errors.New("the queue pair failed or was closed by the peer")
-
-// failedLocked handles a completion with an error.
-func (s *socket) failedLocked(what string, status verbs.Status) {
-	if status == verbs.Flushed {
-		s.failLocked(fmt.Errorf("rdma: connection to %s: %w: %w", s.peer, errFlushed, syscall.ECONNRESET))
-		return
+func (s *socket) applySome(due stream.Effects) {
+	if due&stream.WakeReader != 0 {
+		s.member.Reader.Notify()
 	}
-	advice := ""
-	switch status {
-	case verbs.RetryExceeded:
-		advice = "; the peer is gone, or the path to it is (see msgrctl doctor)"
-	case verbs.RemoteAccess:
-		s.counters.badRecords.Inc()
-		advice = "; the peer offered memory that it had not exported"
-	case verbs.LocalLength, verbs.RemoteInvalid:
-		if s.ceph {
-			advice = "; give both ends the same ms_async_rdma_buffer_size"
+	if due&stream.WakeWriter != 0 {
+		s.member.Writer.Notify()
+	}
+	if due&stream.Busy != 0 {
+		s.device.dispatcher.NoteBusy(&s.member)
+	}
+	if due&stream.TearDown != 0 {
+		_ = s.control.SetReadDeadline(time.Unix(1, 0)) // wakes supervise; fails only if its read has ended anyway
+	}
+	if due&stream.Widen != 0 {
+		select {
+		case s.device.widenings <- s:
+		default:
 		}
 	}
-	if errors.Is(s.fault, errFlushed) {
-		s.fault = nil
-	}
-	s.failLocked(fmt.Errorf("rdma: %s on the connection to %s: %v%s", what, s.peer, status, advice))
+}
+
+// Complete implements [poll.Sink].
+func (s *socket) Complete(run []verbs.Completion, now clock.Instant) {
+	s.mu.Lock()
+	s.stream.Complete(run, now)
+	due := s.stream.Effects()
+	s.mu.Unlock()
+	s.apply(due)
+}
+
+// widen registers the memory that the window lacks.
+func (s *socket) widen() {
+	s.mu.Lock()
+	pool, n := s.stream.Shortage()
+	s.mu.Unlock()
+	pool.Grow(n)
+	s.update((*stream.Stream).Widened)
+}
+
+func (s *socket) snapshot() stream.Snapshot {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.stream.Snapshot()
 }
 
 // LocalAddr returns the address of the TCP connection that set the socket up.
@@ -153,64 +123,3 @@ func (s *socket) LocalAddr() net.Addr { return s.control.LocalAddr() }
 
 // RemoteAddr returns that connection's other address.
 func (s *socket) RemoteAddr() net.Addr { return s.control.RemoteAddr() }
-
-// A deadline is guarded by its socket's lock.
-type deadline struct {
-	passed bool
-	timer  *time.Timer // nil unless one is pending
-}
-
-func (s *socket) SetDeadline(t time.Time) error {
-	return errors.Join(s.SetReadDeadline(t), s.SetWriteDeadline(t))
-}
-
-func (s *socket) SetReadDeadline(t time.Time) error {
-	return s.setDeadline(&s.readDeadline, &s.reader, t)
-}
-
-func (s *socket) SetWriteDeadline(t time.Time) error {
-	return s.setDeadline(&s.writeDeadline, &s.writer, t)
-}
-
-func (s *socket) setDeadline(d *deadline, w *waiter, t time.Time) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return net.ErrClosed
-	}
-	d.clear()
-	if t.IsZero() {
-		return nil
-	}
-	left := time.Until(t)
-	if left <= 0 {
-		d.passed = true
-		w.notify()
-		return nil
-	}
-	var timer *time.Timer
-	timer = time.AfterFunc(left, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if d.timer == timer {
-			d.passed = true
-			w.notify()
-		}
-	})
-	d.timer = timer
-	return nil
-}
-
-func (d *deadline) clear() {
-	if d.timer != nil {
-		d.timer.Stop()
-	}
-	*d = deadline{}
-}
-
-// waitLocked releases the lock until w, which is armed, has been notified.
-func (s *socket) waitLocked(w *waiter) {
-	s.mu.Unlock()
-	s.device.dispatcher.await(s, w)
-	s.mu.Lock()
-}

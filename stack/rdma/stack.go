@@ -4,6 +4,10 @@
 // It runs on real devices through libibverbs, or on shared memory between the
 // processes of one host. Addresses are those of TCP, which sets each connection
 // up and then stays open only to tell of the peer's death.
+//
+// This package holds the locks and goroutines, and drives the parts under
+// internal: stream is a connection's state, chunk its memory, poll the completion
+// queue and setup the handshakes.
 package rdma
 
 import (
@@ -18,11 +22,13 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/msgr/internal/ratelog"
-	"github.com/asyncmsgr/msgr/internal/spin"
 	"github.com/asyncmsgr/msgr/perfcounters"
-	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/posix"
-	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/clock"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/meter"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/setup"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 )
 
 // closeGrace is how long Stack.Close lets sockets deliver what was written.
@@ -37,14 +43,15 @@ type Stack struct {
 	warnings  ratelog.Limiter
 	providers []provider
 	tcp       *posix.Stack
-	spinner   *spin.Spinner
-	heap      stack.Pool // for reads that cannot lend
-	epoch     time.Time
+	setup     setup.Config
+	clock     clock.Clock
+	workers   []*worker
+	budgets   map[string]*chunk.Budget // by provider
 
-	counters *counters
+	counters *meter.Counters // the first worker's, for what happens before a connection has one
+	marks    meter.Marks
 	sections []*perfcounters.Registration
 	ports    portCounters
-	credits  gate
 
 	closing  context.Context // ends when Close begins
 	shutDown context.CancelFunc
@@ -84,16 +91,26 @@ func newStack(asked Options, find func(Options) ([]provider, error)) (*Stack, er
 	}
 	st := &Stack{
 		options: o, log: o.Logger, providers: providers,
-		tcp:     posix.New(posix.Options{Polling: o.Polling, LocalAddr: o.LocalAddr}),
-		spinner: spin.New(o.Polling), epoch: time.Now().Add(-1), counters: new(counters),
+		tcp:   posix.New(posix.Options{Polling: o.Polling, LocalAddr: o.LocalAddr}),
+		clock: clock.New(), budgets: make(map[string]*chunk.Budget),
 		devices: make(map[deviceKey]*device), sockets: make(map[*socket]struct{}),
 		listeners: make(map[*listener]struct{}), announced: make(map[string]struct{}),
 	}
 	st.closing, st.shutDown = context.WithCancel(context.Background())
 	st.closed = sync.OnceValue(st.close)
-	st.credits.release(o.Credits)
+	st.setup = setup.Config{
+		Ceph: o.Dialect == DialectCeph, Fallback: o.Fallback, Window: o.PeerCredits, Timeout: o.HandshakeTimeout, NewEnd: st.newSocket,
+	}
+	for _, p := range providers {
+		st.setup.Providers = append(st.setup.Providers, p.name)
+		st.budgets[p.name] = new(chunk.Budget)
+	}
+	for i := range o.Workers {
+		st.workers = append(st.workers, newWorker(i, &o))
+	}
+	st.counters = &st.workers[0].counters
 	st.startWatchdog()
-	for _, section := range []perfcounters.Section{st.dispatcherSection(), st.workerSection()} {
+	for _, section := range st.counterSections() {
 		registration, err := o.Counters.Add(section)
 		if err != nil {
 			return nil, errors.Join(err, st.Close())
@@ -102,14 +119,6 @@ func newStack(asked Options, find func(Options) ([]provider, error)) (*Stack, er
 	}
 	return st, nil
 }
-
-// An instant is a reading of the monotonic clock. Zero means never.
-type instant int64
-
-func (st *Stack) now() instant { return instant(time.Since(st.epoch)) }
-
-func (t instant) add(d time.Duration) instant         { return t + instant(min(d, 1<<62)) }
-func (t instant) since(earlier instant) time.Duration { return time.Duration(t - earlier) }
 
 // Close ends the stack's listeners and sockets. Sockets get up to a second to
 // deliver what was written to them. Buffers that were lent stay readable.
@@ -169,17 +178,9 @@ func (st *Stack) allSockets() []*socket {
 	return slices.Collect(maps.Keys(st.sockets))
 }
 
-// eachSocket calls f with each socket locked.
-func (st *Stack) eachSocket(f func(*socket)) {
+// eachSocket calls f with a snapshot of each socket.
+func (st *Stack) eachSocket(f func(*socket, *stream.Snapshot)) {
 	for _, s := range st.allSockets() {
-		s.mu.Lock()
-		f(s)
-		s.mu.Unlock()
-	}
-}
-
-func (st *Stack) free(r *verbs.Region) {
-	if err := r.Free(); err != nil {
-		st.warnings.Warn(st.log, "free", "rdma: cannot free registered memory", "error", err)
+		f(s, new(s.snapshot()))
 	}
 }

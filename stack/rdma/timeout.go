@@ -14,7 +14,7 @@ type Queue string
 const (
 	QueuePeerCredits     Queue = "peer_credits"     // the peer has not returned a credit
 	QueueConcurrentSends Queue = "concurrent_sends" // the connection's earlier sends have not completed
-	QueueCredits         Queue = "credits"          // the whole stack's sends have not completed
+	QueueCredits         Queue = "credits"          // the sends of the worker's connections have not completed
 	QueueSendBuffers     Queue = "send_buffers"     // the pool of send chunks is empty
 	QueueActive          Queue = "active"           // posted; not completed, or not pulled by the peer
 )
@@ -35,7 +35,7 @@ type TimeoutError struct {
 	PeerSendCredits int // granted to the peer, and not seen spent
 	CreditsOwed     int // earned by reading, and not yet returned
 	SendsInFlight   int // on this connection
-	StackCredits    int // free of Options.Credits
+	StackCredits    int // free of its worker's Options.Credits
 
 	LastHeard time.Duration // since anything came from the peer
 }

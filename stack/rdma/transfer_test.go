@@ -9,11 +9,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"pgregory.net/rapid"
-
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/stack"
-	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
@@ -66,13 +65,13 @@ func eachPathIsCounted(t *testing.T, on fabric) {
 
 	transferPieces(t, near, far, stack.Borrow(pattern(large)))
 	wantPaths(0, 1, threshold+10+large, large)
-	a.want("hardway_register_count", smallestExport)
+	a.want("hardway_register_count", chunk.SmallestExport)
 
 	regions := a.value("mrs_allocated")
-	own := mustAlloc(t, near, pattern(2*smallestExport))
+	own := mustAlloc(t, near, pattern(2*chunk.SmallestExport))
 	defer own.Release()
 	a.want("mrs_allocated", regions+1)
-	a.want("exported_bytes", 3*smallestExport)
+	a.want("exported_bytes", 3*chunk.SmallestExport)
 	transferPieces(t, near, far, own.Slice(1, threshold+2))
 	wantPaths(1, 1, threshold+10+large, large+threshold+1)
 
@@ -115,12 +114,15 @@ func TestOfferIsPulledWithNoChunkToSpare(t *testing.T) {
 }
 
 func sizesAroundEachBoundary(t *testing.T, on fabric) {
-	const chunk, threshold = 4 << 10, 10_000
-	l := on.link(t, Options{BufferSize: chunk, InlineThreshold: threshold, PeerCredits: 8})
+	const size, threshold = 4 << 10, 10_000
+	l := on.link(t, Options{BufferSize: size, InlineThreshold: threshold, PeerCredits: 8})
 	own := mustAlloc(t, l.near, pattern(wire.MaxOffer+2))
 	defer own.Release()
 	marker := stack.Borrow([]byte("|"))
-	for _, boundary := range []int{1, 64, chunk, 2 * chunk, threshold, 8 * chunk, pullSize, stageSize, 2 * stageSize, wire.MaxOffer} {
+	for _, boundary := range []int{
+		1, 64, wire.ShortReceive, size, 2 * size, threshold, 8 * size,
+		chunk.PullSize, stream.StageSize, 2 * stream.StageSize, wire.MaxOffer,
+	} {
 		for n := boundary - 1; n <= boundary+1; n++ {
 			transferPieces(t, l.near, l.far, stack.Borrow(pattern(n)), marker, own.Slice(1, n+1), marker)
 		}
@@ -234,47 +236,6 @@ func TestStackCreditsAreSharedFairly(t *testing.T) {
 	a.want("credits_min", 0)
 }
 
-func TestGateServesWaitersInTurn(t *testing.T) {
-	var g gate
-	claims := make([]claim, 3)
-	for i := range claims {
-		claims[i].writer = new(waiter)
-		g.join(&claims[i])
-	}
-	g.leave(&claims[0])
-	g.release(1)
-	if newcomer := new(claim); g.take(newcomer) || g.take(&claims[2]) || !g.take(&claims[1]) {
-		t.Error("the token did not go to the longest waiter alone")
-	}
-	if g.leave(&claims[1]); !g.take(&claims[2]) {
-		t.Error("an unused token was not passed on")
-	}
-}
-
-func TestArenaNeverOverlapsAndMendsItself(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		var a arena
-		for range 2 {
-			a.add(&verbs.Region{Mem: make([]byte, 16*exportUnit)}, 16*exportUnit)
-		}
-		var held [8]stack.Buffer
-		for _, slot := range rapid.SliceOf(rapid.IntRange(0, len(held)-1)).Draw(t, "slots") {
-			held[slot].Release()
-			held[slot], _ = a.alloc(rapid.IntRange(1, 8*exportUnit).Draw(t, "size"))
-			copy(held[slot].Bytes(), bytes.Repeat([]byte{byte(slot)}, held[slot].Len()))
-			for i, b := range held {
-				if bytes.Count(b.Bytes(), []byte{byte(i)}) != b.Len() {
-					t.Fatalf("piece %d overwrote piece %d", slot, i)
-				}
-			}
-		}
-		stack.Buffers(held[:]).Release()
-		if len(a.gaps) != 2 || a.gaps[0].len+a.gaps[1].len != a.bytes {
-			t.Fatalf("the empty arena has the gaps %v", a.gaps)
-		}
-	})
-}
-
 func TestSteadyStateAllocatesNothing(t *testing.T) {
 	_, s, _ := dialChild(t, onShm, "echo", Options{})
 	own := mustAlloc(t, s, pattern(128<<10))
@@ -292,7 +253,7 @@ func TestSteadyStateAllocatesNothing(t *testing.T) {
 
 func TestThousandQueuePairsFitTheDefaults(t *testing.T) {
 	const pairs = 1000
-	a, b := onFake(fake.Config{})(t, Options{BufferSize: 1 << 10}, Options{BufferSize: 1 << 10})
+	a, b := onFake(fake.Config{})(t, Options{}, Options{})
 	listener := b.listen()
 	for range pairs {
 		near, far := a.dial(listener)

@@ -1,13 +1,17 @@
 package rdma
 
 import (
-	"fmt"
-	"syscall"
 	"time"
+
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/clock"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 )
 
 const (
 	longestTick = 250 * time.Millisecond
+
+	// trimEvery is how long memory must lie unused before it is given back.
+	trimEvery = time.Second
 
 	// keptTimeouts is how many reports a Dump shows.
 	keptTimeouts = 16
@@ -16,8 +20,8 @@ const (
 	waitingWarnings = 8
 )
 
-// A watchdog is the goroutine that looks at every socket once a tick. With no
-// sockets it sleeps.
+// A watchdog is the goroutine that looks at every socket once a tick, and trims
+// the pools. With no sockets and nothing to trim it sleeps.
 type watchdog struct {
 	tick       time.Duration
 	rouse      chan struct{} // capacity 1
@@ -71,169 +75,88 @@ func (st *Stack) watch() {
 	w := &st.watchdog
 	defer close(w.done)
 	defer w.logWarnings()
-	var awakeSince instant
+	var awakeSince, trimmedAt clock.Instant
 	for {
 		select {
 		case <-w.stop:
 			return
 		case <-w.rouse:
 		}
-		for busy := true; busy; {
-			before := st.now()
+		for busy, trimmable := true, true; busy; {
+			before := st.clock.Now()
 			select {
 			case <-w.stop:
 				return
 			case <-time.After(w.tick):
 			}
 			// If this process was itself stopped, its peers get time to be heard.
-			if now := st.now(); now.since(before) > max(4*w.tick, longestTick) {
+			if now := st.clock.Now(); now.Since(before) > max(4*w.tick, longestTick) {
 				awakeSince = now
 			}
 			st.retireDeadDevices()
-			busy = st.inspectSockets(awakeSince == 0 || st.now().since(awakeSince) > 2*w.tick)
+			busy = st.inspectSockets(awakeSince == 0 || st.clock.Now().Since(awakeSince) > 2*w.tick)
+			if trimmable = trimmable || busy; st.clock.Now().Since(trimmedAt) >= trimEvery {
+				trimmable, trimmedAt = st.trimPools(), st.clock.Now()
+			}
+			busy = busy || trimmable
 			w.logWarnings()
 		}
 	}
 }
 
+// trimPools reports whether a later call may free more.
+func (st *Stack) trimPools() (more bool) {
+	for _, d := range st.openDevices() {
+		for _, p := range d.memory.Pools() {
+			more = p.Trim() || more
+		}
+	}
+	return more
+}
+
 // inspectSockets reports whether there are any.
 func (st *Stack) inspectSockets(mayExpire bool) bool {
-	sockets := st.allSockets()
+	sockets, now := st.allSockets(), st.clock.Now()
 	for _, s := range sockets {
-		s.mu.Lock()
-		var err error
-		if now := st.now(); s.state == open || s.state == lingering {
-			s.tendLocked(now)
-			if mayExpire {
-				err = s.expiredLocked(now)
-			}
-		}
-		if err != nil {
-			st.recordTimeout(err)
-			s.failLocked(err)
-		}
-		s.mu.Unlock()
-		if err != nil {
+		if err := s.inspect(now, mayExpire); err != nil {
 			st.log.Error("rdma: connection timed out", "peer", s.peer, "error", err)
 		}
 	}
 	return len(sockets) > 0
 }
 
-func (st *Stack) recordTimeout(err error) {
-	st.counters.timeouts.Inc()
-	if report, ok := err.(*TimeoutError); ok { //nolint:errorlint // never wrapped
-		st.mu.Lock()
-		defer st.mu.Unlock()
-		st.timeouts = append(st.timeouts[max(len(st.timeouts)+1-keptTimeouts, 0):], report)
-	}
+// inspect returns the error that it failed the socket with, if any.
+func (s *socket) inspect(now clock.Instant, mayExpire bool) (err error) {
+	s.update(func(m *stream.Stream) {
+		if !m.Active() {
+			return
+		}
+		if m.Tend(now); !mayExpire {
+			return
+		}
+		var stuck *stream.StuckSend
+		if stuck, err = m.Expired(now); stuck != nil {
+			err = s.report(stuck, new(m.Snapshot()), now)
+		}
+		if err != nil {
+			s.device.worker.counters.Timeouts.Inc()
+			m.Fail(err)
+		}
+	})
+	return err
 }
 
-// tendLocked does what a quiet socket needs from time to time.
-func (s *socket) tendLocked(now instant) {
-	full := s.records.len() > 0 && (s.ceph && s.posted.len() == 0 || !s.ceph && s.ledger.Granted() == 0)
-	if !full || s.recordsTaken != s.takenAtLastLook {
-		s.fullSince = 0
+// report makes the error of a stuck send, and keeps it for Dump.
+func (s *socket) report(stuck *stream.StuckSend, v *stream.Snapshot, now clock.Instant) *TimeoutError {
+	report := &TimeoutError{
+		At: time.Now(), Peer: s.peer, Queue: Queue(stuck.Queue.String()),
+		Internal: stuck.Internal, Active: stuck.Active, Total: stuck.Internal + stuck.Active,
+		PeerCredits: v.Window, SendCredits: v.Held, PeerSendCredits: v.Granted, CreditsOwed: v.Owed,
+		SendsInFlight: v.SendsInFlight, StackCredits: int(s.device.worker.credits.Free()), LastHeard: max(now.Since(v.LastHeard), 0),
 	}
-	if full && s.fullSince == 0 {
-		s.fullSince = now
-	}
-	s.takenAtLastLook = s.recordsTaken
-	if s.ceph {
-		return
-	}
-
-	// A control record is signalled, so it settles the sends before it.
-	if s.unsignalled > 0 && now.since(s.inFlight.at(s.inFlight.len()-1).postedAt) > s.stack.watchdog.tick/2 {
-		s.ledger.Nudge()
-	}
-	if after := s.probeAfterLocked(); after > 0 && now.since(max(s.lastHeard, s.lastProbe)) >= after {
-		s.lastProbe = now
-		s.ledger.Probe()
-		s.counters.probes.Inc()
-	}
-	s.advanceLocked()
-}
-
-// probeAfterLocked returns the silence that calls for a probe, or 0 if none does.
-func (s *socket) probeAfterLocked() time.Duration {
-	o := &s.stack.options
-	after := max(o.Keepalive, 0)
-	sooner := func(d time.Duration) {
-		if after == 0 || d < after {
-			after = d
-		}
-	}
-	if o.PeerTimeout > 0 && (after == 0 || after >= o.PeerTimeout*3/4) {
-		sooner(o.PeerTimeout / 2)
-	}
-	if s.blockedIn == QueuePeerCredits || s.offers.len() > 0 {
-		sooner(min(o.Timeout/4, stallAge/2))
-	}
-	return after
-}
-
-// oldestLocked returns the oldest request in flight that matches, or nil.
-func (s *socket) oldestLocked(match func(*request) bool) *request {
-	for i := range s.inFlight.len() {
-		if r := s.inFlight.at(i); match(r) {
-			return r
-		}
-	}
-	return nil
-}
-
-// expiredLocked returns the error that the socket must fail with, if any.
-func (s *socket) expiredLocked(now instant) error {
-	o := &s.stack.options
-	if s.blockedIn != "" {
-		blockedFor, limit := now.since(s.blockedAt), o.Timeout
-		switch s.blockedIn {
-		case QueuePeerCredits:
-			blockedFor = min(blockedFor, now.since(s.lastHeard))
-		case QueueCredits, QueueSendBuffers:
-			// Whoever holds them times out first, and this write then goes on.
-			limit += limit / 4
-		}
-		if blockedFor >= limit {
-			return s.reportLocked(now, s.blockedIn, now.since(s.blockedAt), 0)
-		}
-		if blockedFor >= o.Timeout*3/4 && limit == o.Timeout {
-			return nil // its report says more than that of the sends just before it
-		}
-	}
-	if stuck := s.stuckSendLocked(now); stuck != nil {
-		return s.reportLocked(now, QueueActive, stuck.waited, now.since(stuck.postedAt))
-	}
-	if silence := now.since(s.lastHeard); !s.ceph && o.PeerTimeout > 0 && silence >= o.PeerTimeout {
-		return fmt.Errorf("rdma: %s has answered no probe for %v, which is past ms_async_rdma_peer_timeout: %w",
-			s.peer, silence.Round(time.Millisecond), syscall.ETIMEDOUT)
-	}
-	if s.state == lingering && now.since(max(s.closedAt, s.lastPulled)) >= o.Timeout {
-		return fmt.Errorf("rdma: %s did not take the last bytes within %v of Close: %w", s.peer, o.Timeout, syscall.ETIMEDOUT)
-	}
-	return nil
-}
-
-// stuckSendLocked returns the timing of a posted send that has timed out, or nil.
-func (s *socket) stuckSendLocked(now instant) *timing {
-	limit := s.stack.options.Timeout
-	r := s.oldestLocked(func(r *request) bool { return r.kind != controlRequest })
-	if r != nil && now.since(max(r.postedAt, s.lastCompletion)) >= limit {
-		return &r.timing
-	}
-	if s.offers.len() > 0 {
-		if t := &s.offers.at(0).timing; now.since(max(t.postedAt, s.lastHeard)) >= limit {
-			return t
-		}
-	}
-	return nil
-}
-
-func (s *socket) reportLocked(now instant, queue Queue, internal, active time.Duration) *TimeoutError {
-	return &TimeoutError{
-		At: time.Now(), Peer: s.peer, Queue: queue, Internal: internal, Active: active, Total: internal + active,
-		PeerCredits: s.window, SendCredits: s.ledger.Held(), PeerSendCredits: s.ledger.Granted(), CreditsOwed: s.ledger.Owed(),
-		SendsInFlight: s.dataInFlight, StackCredits: int(s.stack.credits.free.Load()), LastHeard: now.since(s.lastHeard),
-	}
+	st := s.device.stack
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.timeouts = append(st.timeouts[max(len(st.timeouts)+1-keptTimeouts, 0):], report)
+	return report
 }

@@ -4,50 +4,95 @@
 // A credit is one posted receive. Data records spend the window's credits.
 // Control records, which carry only credits and probes, have a small window of
 // their own, so that they flow however full the data window is.
+//
+// An elastic window starts with a few short receives, and its reader resizes it.
+// It grows by posting more. A posted receive cannot be taken back, so it shrinks
+// by asking the writer to spend its credits on fillers, and not posting again.
 package credit
 
-import "fmt"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+)
 
-// ControlWindow is the number of receives kept for control records.
-//
-// Returning a control credit can take a control record, which then owes one in
-// turn. So a lone one is never returned by itself, or two idle ends would never
-// stop; and the last one is spent only on a record that returns some, or both
-// ends could run dry. Three is the least that leaves room for both rules.
-const ControlWindow = 3
+const (
+	// ControlWindow is the number of receives kept for control records.
+	//
+	// Returning a control credit can take a control record, which then owes one in
+	// turn. So a lone one is never returned by itself, or two idle ends would never
+	// stop; and the last one is spent only on a record that returns some, or both
+	// ends could run dry. Three is the least that leaves room for both rules.
+	ControlWindow = 3
+
+	// ExtraReceives are posted beside the window: for control records and the FIN.
+	ExtraReceives = ControlWindow + 1
+
+	// RestWindow is the size of an elastic window at the start, and when idle.
+	RestWindow = 8
+)
 
 // A Grant is what every record carries beside its payload.
 type Grant struct {
-	Data, Control int  // credits returned
-	Probe         bool // asks for any record in answer
+	Data, Control int // credits returned
+	Window        int // the new size of an elastic window, or 0
+	Flags         Flags
 }
+
+// Flags are a Grant's requests and notices. All but Probe are for elastic windows.
+type Flags uint16
+
+// The flags, spaced as they lie on the wire.
+const (
+	Probe   Flags = 1 << 0  // asks for any record in answer
+	Short   Flags = 1 << 1  // some of the receives posted since the last record are short
+	Starved Flags = 1 << 5  // the record spends the writer's last credit
+	Reclaim Flags = 1 << 14 // asks for fillers
+)
 
 // A Ledger counts the credits of one end. Each credit that this end grants goes
 // round: granted, unread, taken, owed, and granted again.
 type Ledger struct {
+	limit, limitMark int // the agreed window, and the mark at that size
+	elastic          bool
+
+	peerWindow  int
+	held        int // records that we may send
+	controlHeld int
+	shortAhead  int // how many of our next SENDs may land in short receives
+
 	window, mark int
+	granted      int // the peer's to spend, as far as we have seen
+	unread       int
+	taken        int // read, but the receive is not yet posted again
+	owed         int // done with, and not yet returned
+	resized      int // what window has gained, or lost, since the peer was told
+	controlOwed  int
 
-	held    int // records that we may send
-	granted int // the peer's to spend, as far as we have seen
-	unread  int
-	taken   int // read, but the receive is not yet posted again
-	owed    int // posted again, and not yet returned
-
-	controlHeld, controlOwed int
-
-	urgent bool // what is taken or owed includes an offer, whose sender waits
-	answer bool // the peer probed
-	probe  bool
-	nudge  bool
+	flags     Flags // for the next record
+	urgent    bool  // what is taken or owed includes an offer, whose sender waits
+	answer    bool  // the peer probed
+	nudge     bool
+	reclaimed bool // the peer asked for fillers
 }
 
-// New returns the Ledger of a fresh connection. Once mark credits are owed,
-// they are returned even if there is no data to carry them.
+// New returns the Ledger of a fresh connection with a fixed window. Once mark
+// credits are owed, they are returned even if there is no data to carry them.
 func New(window, mark int) Ledger {
-	return Ledger{window: window, mark: mark, held: window, granted: window, controlHeld: ControlWindow}
+	return Ledger{
+		limit: window, limitMark: mark, window: window, mark: mark,
+		peerWindow: window, held: window, granted: window, controlHeld: ControlWindow,
+	}
 }
 
-// Scale carries a setting made for one window over to the agreed one.
+// NewElastic is New for windows that start with rest short receives, and may grow to limit.
+func NewElastic(rest, limit, mark int) Ledger {
+	l := New(rest, Scale(mark, limit, rest))
+	l.limit, l.limitMark, l.elastic, l.shortAhead = limit, mark, true, rest+ExtraReceives
+	return l
+}
+
+// Scale carries a setting made for one window over to another.
 func Scale(setting, configured, agreed int) int {
 	return max(setting*agreed/configured, 1)
 }
@@ -55,38 +100,83 @@ func Scale(setting, configured, agreed int) int {
 // Held returns how many data records may be sent now.
 func (l *Ledger) Held() int { return l.held }
 
+// PeerWindow returns how many data records the peer has receives for, used or not.
+func (l *Ledger) PeerWindow() int { return l.peerWindow }
+
+// Window returns the same for this end.
+func (l *Ledger) Window() int { return l.window }
+
 // Granted returns how many more data records the peer may deliver.
 func (l *Ledger) Granted() int { return l.granted }
 
 // Owed returns the credits that reading has earned and that are not yet returned.
 func (l *Ledger) Owed() int { return l.taken + l.owed }
 
-// SendData spends a credit, which must be held, and returns the record's Grant.
-func (l *Ledger) SendData() Grant {
+// NextIsShort reports whether the next record must fit a short receive.
+func (l *Ledger) NextIsShort() bool { return l.shortAhead > 0 }
+
+// Next returns the Grant of the next control record or filler.
+func (l *Ledger) Next() Grant {
+	g := Grant{Data: l.owed, Control: l.controlOwed, Flags: l.flags}
+	if l.resized != 0 {
+		g.Window = l.window
+	}
+	return g
+}
+
+// NextData returns the Grant of the next data record.
+func (l *Ledger) NextData() Grant {
+	g := l.Next()
+	if l.held == 1 && l.elastic {
+		g.Flags |= Starved
+	}
+	return g
+}
+
+// SentData spends a credit, which must be held, on a data record or filler.
+func (l *Ledger) SentData() {
 	l.held--
-	return l.grant()
+	l.sent()
+}
+
+// SentControl spends a control credit.
+func (l *Ledger) SentControl() {
+	l.controlHeld--
+	l.nudge = false
+	l.sent()
+}
+
+func (l *Ledger) sent() {
+	l.granted += l.owed + l.resized
+	l.owed, l.resized, l.controlOwed, l.flags = 0, 0, 0, 0
+	l.shortAhead = max(l.shortAhead-1, 0)
+	l.urgent = l.urgent && l.taken > 0
+	l.answer = false
+}
+
+// Settled reports that nothing is due: no repost, control record or filler.
+// It is the quick test for all three, and may say no when none of them is.
+func (l *Ledger) Settled() bool {
+	return l.taken+l.owed < l.mark && l.controlOwed <= 1 && l.resized == 0 && l.flags&^Short == 0 &&
+		!l.urgent && !l.answer && !l.nudge && !l.reclaimed
 }
 
 // ControlDue reports whether a control record should, and may, be sent now.
 func (l *Ledger) ControlDue() bool {
-	wanted := l.owed >= l.mark || l.urgent && l.taken == 0 || l.controlOwed > 1 || l.answer || l.probe || l.nudge
+	wanted := l.owed >= l.mark || l.urgent && l.taken == 0 || l.controlOwed > 1 ||
+		l.answer || l.nudge || l.resized > 0 || l.flags&(Probe|Reclaim) != 0
 	return wanted && (l.controlHeld > 1 || l.controlHeld == 1 && l.controlOwed > 0)
 }
 
-// SendControl spends a control credit and returns the record's Grant.
-func (l *Ledger) SendControl() Grant {
-	l.controlHeld--
-	l.nudge = false
-	return l.grant()
-}
-
-func (l *Ledger) grant() Grant {
-	g := Grant{Data: l.owed, Control: l.controlOwed, Probe: l.probe}
-	l.granted += l.owed
-	l.owed, l.controlOwed = 0, 0
-	l.urgent = l.urgent && l.taken > 0
-	l.answer, l.probe = false, false
-	return g
+// TakeFillers returns how many fillers may be sent now, and forgets the peer's
+// request. None follows an unread record, behind which its credit would be stuck.
+func (l *Ledger) TakeFillers() int {
+	asked := l.reclaimed
+	l.reclaimed = false
+	if !asked || l.held < l.peerWindow {
+		return 0
+	}
+	return l.held
 }
 
 // ReceiveData enters a data record. An error means that the peer broke the rules.
@@ -97,6 +187,18 @@ func (l *Ledger) ReceiveData(g Grant) error {
 	l.granted--
 	l.unread++
 	return l.collect(g)
+}
+
+// ReceiveFiller enters a filler, which counts as taken at once.
+func (l *Ledger) ReceiveFiller(g Grant) error {
+	if !l.elastic || l.unread > 0 {
+		return errors.New("a filler out of turn")
+	}
+	if err := l.ReceiveData(g); err != nil {
+		return err
+	}
+	l.Take(false)
+	return nil
 }
 
 // ReceiveControl enters a control record, whose receive the caller posts again
@@ -110,13 +212,26 @@ func (l *Ledger) ReceiveControl(g Grant) error {
 }
 
 func (l *Ledger) collect(g Grant) error {
-	if l.held+g.Data > l.window || l.controlHeld+g.Control > ControlWindow {
+	window := cmp.Or(g.Window, l.peerWindow)
+	gained := g.Data + window - l.peerWindow
+	switch {
+	case l.held+g.Data > l.peerWindow || l.controlHeld+g.Control > ControlWindow:
 		return fmt.Errorf("a return of %d credits and %d control credits, of which only %d and %d were spent",
-			g.Data, g.Control, l.window-l.held, ControlWindow-l.controlHeld)
+			g.Data, g.Control, l.peerWindow-l.held, ControlWindow-l.controlHeld)
+	case !l.elastic && (g.Window != 0 || g.Flags&^Probe != 0):
+		return errors.New("a record for an elastic window, which was not agreed")
+	case window > l.limit || gained < 0:
+		return fmt.Errorf("a window of %d after one of %d, with %d credits returned and a limit of %d", window, l.peerWindow, g.Data, l.limit)
 	}
-	l.held += g.Data
+	l.peerWindow = window
+	l.held += gained
 	l.controlHeld += g.Control
-	l.answer = l.answer || g.Probe
+	if g.Flags&Short != 0 {
+		// Receives fill in the order of posting, and which of them are short is not said.
+		l.shortAhead = l.held + l.controlHeld + 1
+	}
+	l.answer = l.answer || g.Flags&Probe != 0
+	l.reclaimed = l.reclaimed || g.Flags&Reclaim != 0
 	return nil
 }
 
@@ -128,19 +243,31 @@ func (l *Ledger) Take(urgent bool) {
 	l.urgent = l.urgent || urgent
 }
 
+// Taken returns how many receives of taken records are not yet posted again.
+func (l *Ledger) Taken() int { return l.taken }
+
 // RepostDue reports whether the receives of taken records can wait no longer.
 func (l *Ledger) RepostDue() bool {
 	return l.taken > 0 && (l.urgent || l.taken+l.owed >= l.mark)
 }
 
-// Reposted notes that every taken record's receive is posted again.
-func (l *Ledger) Reposted() {
+// Reposted notes that every taken record's receive is posted again, give or take
+// change, by which the window is resized. short says that some of them are short.
+func (l *Ledger) Reposted(change int, short bool) {
 	l.owed += l.taken
 	l.taken = 0
+	if short {
+		l.flags |= Short
+	}
+	if change != 0 {
+		l.window += change
+		l.resized += change
+		l.mark = Scale(l.limitMark, l.limit, l.window)
+	}
 }
 
-// Probe makes the next record ask for an answer, and makes one due.
-func (l *Ledger) Probe() { l.probe = true }
+// Ask makes the next record carry Probe or Reclaim, and makes one due.
+func (l *Ledger) Ask(request Flags) { l.flags |= request }
 
 // Nudge makes a control record due.
 func (l *Ledger) Nudge() { l.nudge = true }

@@ -15,6 +15,7 @@ const (
 	data
 	offer
 	control
+	filler
 )
 
 type record struct {
@@ -34,7 +35,11 @@ type end struct {
 type world [2]end
 
 // A key is a world, packed so that millions fit in memory.
-type key [2]struct{ counts, inbound uint64 }
+type key [2]struct {
+	counts  uint64
+	elastic uint32
+	inbound [largestWindow + ControlWindow]uint16
+}
 
 func bit(b bool) int {
 	if b {
@@ -43,17 +48,25 @@ func bit(b bool) int {
 	return 0
 }
 
+func (f Flags) packed() int {
+	return bit(f&Probe != 0) | bit(f&Short != 0)<<1 | bit(f&Starved != 0)<<2 | bit(f&Reclaim != 0)<<3
+}
+
 func (w *world) key() (k key) {
 	for i := range w {
 		e, l := &w[i], &w[i].ledger
 		for _, n := range [...]int{
 			l.held, l.granted, l.unread, l.taken, l.owed, l.controlHeld, l.controlOwed, e.receives,
-			bit(l.urgent), bit(l.answer), bit(l.probe), bit(l.nudge), int(e.unread[0]), int(e.unread[1]), int(e.unread[2]),
+			bit(l.urgent), bit(l.answer), l.flags.packed(), bit(l.nudge), int(e.unread[0]), int(e.unread[1]), int(e.unread[2]),
 		} {
 			k[i].counts = k[i].counts<<4 | uint64(n)
 		}
-		for _, r := range e.inbound {
-			k[i].inbound = k[i].inbound<<8 | uint64(int(r.kind)<<5|r.grant.Data<<3|r.grant.Control<<1|bit(r.grant.Probe))
+		for _, n := range [...]int{l.window, l.peerWindow, l.resized + largestWindow, bit(l.reclaimed)} {
+			k[i].elastic = k[i].elastic<<4 | uint32(n)
+		}
+		for j, r := range e.inbound {
+			// Starved is left out: in this model a window may grow at any time.
+			k[i].inbound[j] = uint16(int(r.kind)<<10 | r.grant.Window<<8 | r.grant.Data<<6 | r.grant.Control<<4 | (r.grant.Flags &^ Starved).packed())
 		}
 	}
 	return k
@@ -85,8 +98,14 @@ type move struct {
 	do   func(w *world, i int) (bool, error)
 }
 
-func send(w *world, i int, r record) (bool, error) {
-	peer := &w[1-i]
+func send(w *world, i int, kind recordKind) (bool, error) {
+	l, peer := &w[i].ledger, &w[1-i]
+	r := record{kind, l.Next()}
+	if kind == control {
+		l.SentControl()
+	} else {
+		l.SentData()
+	}
 	if peer.receives--; peer.receives < 0 || !push(peer.inbound[:], r) {
 		return true, fmt.Errorf("end %d sent with no receive posted", i)
 	}
@@ -98,13 +117,29 @@ func write(kind recordKind) move {
 		if w[i].ledger.Held() == 0 {
 			return false, nil
 		}
-		return send(w, i, record{kind, w[i].ledger.SendData()})
+		return send(w, i, kind)
 	}}
 }
 
-func repost(e *end) {
-	e.receives += e.ledger.taken
-	e.ledger.Reposted()
+func repost(e *end, change int) {
+	e.receives += e.ledger.taken + change
+	e.ledger.Reposted(change, false)
+}
+
+func receive(w *world, i int) (bool, error) {
+	e := &w[i]
+	switch r := pop(e.inbound[:]); r.kind {
+	case none:
+		return false, nil
+	case control:
+		e.receives++
+		return true, e.ledger.ReceiveControl(r.grant)
+	case filler:
+		return true, e.ledger.ReceiveFiller(r.grant)
+	default:
+		push(e.unread[:], r.kind)
+		return true, e.ledger.ReceiveData(r.grant)
+	}
 }
 
 func moves(offers, probes bool) []move {
@@ -114,21 +149,9 @@ func moves(offers, probes bool) []move {
 			if !w[i].ledger.ControlDue() {
 				return false, nil
 			}
-			return send(w, i, record{control, w[i].ledger.SendControl()})
+			return send(w, i, control)
 		}},
-		{true, func(w *world, i int) (bool, error) {
-			e := &w[i]
-			switch r := pop(e.inbound[:]); r.kind {
-			case none:
-				return false, nil
-			case control:
-				e.receives++
-				return true, e.ledger.ReceiveControl(r.grant)
-			default:
-				push(e.unread[:], r.kind)
-				return true, e.ledger.ReceiveData(r.grant)
-			}
-		}},
+		{true, receive},
 		{false, func(w *world, i int) (bool, error) {
 			kind := pop(w[i].unread[:])
 			if kind != none {
@@ -138,10 +161,10 @@ func moves(offers, probes bool) []move {
 		}},
 		{true, func(w *world, i int) (bool, error) {
 			due := w[i].ledger.RepostDue()
-			repost(&w[i])
+			repost(&w[i], 0)
 			return due, nil
 		}},
-		{false, func(w *world, i int) (bool, error) { repost(&w[i]); return true, nil }},
+		{false, func(w *world, i int) (bool, error) { repost(&w[i], 0); return true, nil }},
 	}
 	if offers {
 		all = append(all, write(offer))
@@ -149,7 +172,7 @@ func moves(offers, probes bool) []move {
 	if probes {
 		all = append(all, move{false, func(w *world, i int) (bool, error) {
 			if i == 0 {
-				w[i].ledger.Probe()
+				w[i].ledger.Ask(Probe)
 			} else {
 				w[i].ledger.Nudge()
 			}
@@ -159,20 +182,55 @@ func moves(offers, probes bool) []move {
 	return all
 }
 
+// resizes let the window of end 0 grow, shrink and ask for fillers at any time.
+// End 1 only writes.
+func resizes() []move {
+	at := func(end int, m move) move {
+		return move{m.duty, func(w *world, i int) (bool, error) {
+			if i != end {
+				return false, nil
+			}
+			return m.do(w, i)
+		}}
+	}
+	resize := func(change int) move {
+		return at(0, move{false, func(w *world, _ int) (bool, error) {
+			l := &w[0].ledger
+			if size := l.Window() + change; size < 1 || size > l.limit || l.Taken()+change < 0 {
+				return false, nil
+			}
+			repost(&w[0], change)
+			return true, nil
+		}})
+	}
+	all := moves(false, false)
+	all[0] = at(1, all[0])
+	return append(all, resize(1), resize(-1),
+		at(0, move{false, func(w *world, _ int) (bool, error) { w[0].ledger.Ask(Reclaim); return true, nil }}),
+		at(1, move{true, func(w *world, _ int) (could bool, err error) {
+			could = w[1].ledger.reclaimed
+			for n := w[1].ledger.TakeFillers(); n > 0 && err == nil; n-- {
+				_, err = send(w, 1, filler)
+			}
+			return could, err
+		}}))
+}
+
 // checkSum checks that held + in flight + unread + owed is the window, each way.
 func (w *world) checkSum() error {
 	for i := range w {
 		sender, reader := &w[i], &w[1-i]
 		sum := sender.ledger.Held() + reader.ledger.unread + reader.ledger.Owed()
 		for _, r := range reader.inbound {
-			if r.kind == data || r.kind == offer {
-				sum++
-			}
+			sum += bit(r.kind != none && r.kind != control)
 		}
 		for _, r := range sender.inbound {
 			sum += r.grant.Data
 		}
-		if sum != sender.ledger.window {
+		if l := &sender.ledger; l.Settled() && (l.RepostDue() || l.ControlDue() || l.reclaimed) {
+			return fmt.Errorf("end %d passes for settled with something due", i)
+		}
+		if sum != sender.ledger.PeerWindow() {
 			return fmt.Errorf("end %d's credits sum to %d", i, sum)
 		}
 	}
@@ -183,7 +241,7 @@ func (w *world) checkSum() error {
 // but for a reader that has something to read.
 func (w *world) checkRest() error {
 	for i := range w {
-		if l := &w[i].ledger; l.Held() == 0 && w[1-i].ledger.unread == 0 || l.urgent || l.probe || l.answer || l.nudge {
+		if l := &w[i].ledger; l.Held() == 0 && w[1-i].ledger.unread == 0 || l.urgent || l.flags != 0 || l.answer || l.nudge {
 			return fmt.Errorf("deadlock: end %d waits for a credit, or to report an offer, probe or answer", i)
 		}
 	}
@@ -245,11 +303,11 @@ func (x *explorer) visit(w *world) error {
 	return nil
 }
 
-func explore(window, markA, markB int, moves []move) (worlds int, err error) {
+func explore(a, b Ledger, moves []move) (worlds int, err error) {
 	x := explorer{moves: moves, seen: make(map[key]progress)}
 	x.later = []world{{
-		{ledger: New(window, markA), receives: window + ControlWindow},
-		{ledger: New(window, markB), receives: window + ControlWindow},
+		{ledger: a, receives: a.Window() + ControlWindow},
+		{ledger: b, receives: b.Window() + ControlWindow},
 	}}
 	for len(x.later) > 0 && err == nil {
 		w := x.later[len(x.later)-1]
@@ -275,7 +333,7 @@ func TestNoOrderOfEventsDeadlocksOrOverruns(t *testing.T) {
 			continue
 		}
 		t.Run(fmt.Sprintf("window %d, marks %d and %d, offers %t, probes %t", tt.window, tt.markA, tt.markB, tt.offers, tt.probes), func(t *testing.T) {
-			worlds, err := explore(tt.window, tt.markA, tt.markB, moves(tt.offers, tt.probes))
+			worlds, err := explore(New(tt.window, tt.markA), New(tt.window, tt.markB), moves(tt.offers, tt.probes))
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -284,8 +342,16 @@ func TestNoOrderOfEventsDeadlocksOrOverruns(t *testing.T) {
 	}
 }
 
+func TestNoOrderOfResizesDeadlocksOrOverruns(t *testing.T) {
+	worlds, err := explore(NewElastic(1, 3, 2), NewElastic(1, 3, 2), resizes())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Logf("%d states", worlds)
+}
+
 func TestExplorerFindsADeadlock(t *testing.T) {
-	if _, err := explore(2, 3, 3, moves(false, false)); err == nil {
+	if _, err := explore(New(2, 3), New(2, 3), moves(false, false)); err == nil {
 		t.Error("a mark above the window passed")
 	}
 }
@@ -297,6 +363,8 @@ func TestPeerThatBreaksTheRulesIsCaught(t *testing.T) {
 	}{
 		"data beyond the window":      {2, func(l *Ledger) error { return l.ReceiveData(Grant{}) }},
 		"control beyond its window":   {ControlWindow, func(l *Ledger) error { return l.ReceiveControl(Grant{}) }},
+		"a filler for a fixed window": {0, func(l *Ledger) error { return l.ReceiveFiller(Grant{}) }},
+		"a resize of a fixed window":  {0, func(l *Ledger) error { return l.ReceiveControl(Grant{Window: 2}) }},
 		"credits never spent":         {0, func(l *Ledger) error { return l.ReceiveData(Grant{Data: 1}) }},
 		"control credits never spent": {0, func(l *Ledger) error { return l.ReceiveControl(Grant{Control: 1}) }},
 	} {

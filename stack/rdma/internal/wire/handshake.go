@@ -31,6 +31,9 @@ const (
 	MinChunkSize = 1 << 10
 	MaxChunkSize = 1 << 20
 
+	// ShortReceive is the size of the receives that an elastic window starts with.
+	ShortReceive = MinChunkSize
+
 	maxBody = 4096
 )
 
@@ -90,6 +93,7 @@ type Hello struct {
 	Provider  string
 	Window    int
 	ChunkSize int
+	Elastic   bool // windows start small, and follow the traffic
 	Endpoint  verbs.Endpoint
 }
 
@@ -98,7 +102,7 @@ type helloLayout struct {
 	Version   uint8
 	Window    uint8
 	MaxReads  uint8
-	_         uint8
+	Features  uint8 // unknown bits are ignored
 	ChunkSize uint32
 	MTU, LID  uint16
 	QPN, PSN  uint32
@@ -106,12 +110,17 @@ type helloLayout struct {
 	Provider  [12]byte
 }
 
+const elasticFeature = 1 << 0
+
 // Message encodes h.
 func (h Hello) Message() Message {
 	e := h.Endpoint
 	l := helloLayout{
 		Version: uint8(h.Version), Window: uint8(h.Window), MaxReads: uint8(min(e.MaxReads, 255)),
 		ChunkSize: uint32(h.ChunkSize), MTU: uint16(e.MTU), LID: e.LID, QPN: e.QPN, PSN: e.PSN, GID: e.GID,
+	}
+	if h.Elastic {
+		l.Features |= elasticFeature
 	}
 	copy(l.Provider[:], h.Provider)
 	body, _ := binary.Append(nil, binary.LittleEndian, &l) // fails only for a type of no fixed size
@@ -134,6 +143,7 @@ func ParseHello(body []byte) (Hello, error) {
 	}
 	h := Hello{
 		Version: int(l.Version), Window: int(l.Window), ChunkSize: int(l.ChunkSize),
+		Elastic:  l.Features&elasticFeature != 0,
 		Provider: strings.TrimSpace(Text(l.Provider[:])),
 		Endpoint: verbs.Endpoint{LID: l.LID, QPN: l.QPN, PSN: l.PSN, GID: l.GID, MTU: int(l.MTU), MaxReads: int(l.MaxReads)},
 	}

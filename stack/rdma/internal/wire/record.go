@@ -18,33 +18,39 @@ const (
 	KindData    Kind = 1 // bytes of the stream
 	KindOffer   Kind = 2 // an Offer
 	KindControl Kind = 3 // nothing
+	KindFiller  Kind = 4 // nothing; it uses up a receive that the peer wants back
 )
 
 // The layout of a record's immediate data.
 const (
 	controlShift = 8
-	probeBit     = 1 << 10
+	flagShift    = 10
 	kindShift    = 12
-	usedBits     = 0xff | 3<<controlShift | probeBit | 3<<kindShift
+	windowShift  = 16
+	usedBits     = 1<<25 - 1
+
+	// The flags lie in bits 10, 11, 15 and 24.
+	flagBits = uint32(credit.Probe|credit.Short|credit.Starved|credit.Reclaim) << flagShift
 )
 
 // Header returns a record's immediate data.
 func Header(kind Kind, g credit.Grant) uint32 {
-	imm := uint32(g.Data) | uint32(g.Control)<<controlShift | uint32(kind)<<kindShift
-	if g.Probe {
-		imm |= probeBit
-	}
-	return imm
+	return uint32(g.Data) | uint32(g.Control)<<controlShift | uint32(g.Flags)<<flagShift |
+		uint32(kind)<<kindShift | uint32(g.Window)<<windowShift
 }
 
 // ParseHeader decodes the immediate data of a record with length bytes of payload.
 func ParseHeader(imm uint32, length int) (Kind, credit.Grant, error) {
-	kind := Kind(imm >> kindShift & 3)
-	fits := kind == KindData && length > 0 || kind == KindOffer && length == OfferSize || kind == KindControl && length == 0
+	kind := Kind(imm >> kindShift & 7)
+	fits := kind == KindData && length > 0 || kind == KindOffer && length == OfferSize ||
+		(kind == KindControl || kind == KindFiller) && length == 0
 	if imm&^usedBits != 0 || !fits {
 		return 0, credit.Grant{}, fmt.Errorf("a record of %d bytes with the header %#x", length, imm)
 	}
-	return kind, credit.Grant{Data: int(imm & 0xff), Control: int(imm >> controlShift & 3), Probe: imm&probeBit != 0}, nil
+	return kind, credit.Grant{
+		Data: int(imm & 0xff), Control: int(imm >> controlShift & 3),
+		Window: int(imm >> windowShift & 0xff), Flags: credit.Flags(imm & flagBits >> flagShift),
+	}, nil
 }
 
 const (

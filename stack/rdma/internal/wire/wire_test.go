@@ -41,8 +41,14 @@ func TestLayoutsAreAsDocumented(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", name, tt.got, tt.want)
 		}
 	}
-	if got := Header(KindControl, credit.Grant{Data: 0x21, Control: 2, Probe: true}); got != 0x3621 {
+	if got := Header(KindControl, credit.Grant{Data: 0x21, Control: 2, Flags: credit.Probe}); got != 0x3621 {
 		t.Errorf("header = %#x, want 0x3621", got)
+	}
+	if got := Header(KindFiller, credit.Grant{Window: 0x20, Flags: credit.Short | credit.Starved | credit.Reclaim}); got != 0x120c800 {
+		t.Errorf("header = %#x, want 0x120c800", got)
+	}
+	if got := (Hello{Elastic: true}).Message().Body[3]; got != 1 {
+		t.Errorf("features = %#x, want 1", got)
 	}
 }
 
@@ -103,6 +109,7 @@ func FuzzCephRecord(f *testing.F) {
 func FuzzRecord(f *testing.F) {
 	f.Add(uint32(0x2001), []byte("\x00\x10\x00\x00\x00\x00\x00\x00key!\x00\x00\x01\x00"))
 	f.Add(uint32(0x3621), []byte{})
+	f.Add(uint32(0x120c800), []byte{})
 	f.Fuzz(func(t *testing.T, imm uint32, p []byte) {
 		kind, grant, err := ParseHeader(imm, len(p))
 		if err == nil && Header(kind, grant) != imm {

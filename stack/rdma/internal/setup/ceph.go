@@ -1,4 +1,4 @@
-package rdma
+package setup
 
 import (
 	"errors"
@@ -13,14 +13,14 @@ import (
 // dialCeph speaks Ceph's handshake. That cannot negotiate, so it offers only
 // the first provider that works at this end.
 func (h *handshake) dialCeph() (stack.Socket, error) {
-	for _, p := range h.stack.providers {
-		s, err := h.newSocket(p, 0)
+	for _, p := range h.Providers {
+		s, err := h.NewEnd(h.control, p, 0)
 		if err != nil {
-			h.passOver(h.ownMismatch(p.name, err))
+			h.passOver(h.ownMismatch(p, err))
 			continue
 		}
 		if err := h.requestCeph(s); err != nil {
-			s.abandon()
+			s.Abandon()
 			return nil, err
 		}
 		return s, nil
@@ -28,8 +28,9 @@ func (h *handshake) dialCeph() (stack.Socket, error) {
 	return nil, redial{h.passed}
 }
 
-func (h *handshake) requestCeph(s *socket) error {
-	if _, err := h.control.Write(wire.CephRecord{Endpoint: s.local}.Bytes()); err != nil {
+func (h *handshake) requestCeph(s End) error {
+	own := s.Hello()
+	if _, err := h.control.Write(wire.CephRecord{Endpoint: own.Endpoint}.Bytes()); err != nil {
 		return err
 	}
 	head, err := readWhile(h.control, wire.CephRecordSize, wire.StartsCephRecord)
@@ -40,16 +41,16 @@ func (h *handshake) requestCeph(s *socket) error {
 	if err != nil {
 		return err
 	}
-	if reply.PeerQPN != s.local.QPN {
-		return fmt.Errorf("malformed handshake: an answer for queue pair %d, not %d", reply.PeerQPN, s.local.QPN)
+	if reply.PeerQPN != own.Endpoint.QPN {
+		return fmt.Errorf("malformed handshake: an answer for queue pair %d, not %d", reply.PeerQPN, own.Endpoint.QPN)
 	}
-	if err = s.connect(wire.Hello{Endpoint: reply.Endpoint}, true); err == nil {
-		err = s.qp.Established(h.ctx)
+	if err = s.Connect(wire.Hello{Endpoint: reply.Endpoint}, true); err == nil {
+		err = s.Established(h.ctx)
 	}
 	if err != nil {
-		return redial{h.ownMismatch(s.device.key.provider, err)}
+		return redial{h.ownMismatch(own.Provider, err)}
 	}
-	_, err = h.control.Write(wire.CephRecord{Endpoint: s.local, PeerQPN: reply.Endpoint.QPN}.Bytes())
+	_, err = h.control.Write(wire.CephRecord{Endpoint: own.Endpoint, PeerQPN: reply.Endpoint.QPN}.Bytes())
 	return err
 }
 
@@ -63,33 +64,34 @@ func (h *handshake) acceptCeph(head []byte) (stack.Socket, error) {
 		return nil, errors.New("malformed handshake: the ceph dialect's last record came first")
 	}
 	p := h.cephProvider(request.Endpoint)
-	s, err := h.newSocket(p, 0)
+	s, err := h.NewEnd(h.control, p, 0)
 	if err != nil {
-		return nil, h.turnAway(h.ownMismatch(p.name, err))
+		return nil, h.turnAway(h.ownMismatch(p, err))
 	}
 	if err := h.replyCeph(s, request.Endpoint); err != nil {
-		s.abandon()
+		s.Abandon()
 		return nil, err
 	}
 	return s, nil
 }
 
 // cephProvider returns the provider that can reach an endpoint.
-func (h *handshake) cephProvider(e verbs.Endpoint) provider {
+func (h *handshake) cephProvider(e verbs.Endpoint) string {
 	if e.LID == verbs.SharedMemoryLID {
-		return h.stack.provider(ProviderShm)
+		return shmProvider
 	}
-	if first := h.stack.providers[0]; first.name != ProviderShm {
+	if first := h.Providers[0]; first != shmProvider {
 		return first
 	}
-	return h.stack.provider(ProviderIBVerbs)
+	return ibverbsProvider
 }
 
-func (h *handshake) replyCeph(s *socket, remote verbs.Endpoint) error {
-	if err := s.connect(wire.Hello{Endpoint: remote}, false); err != nil {
-		return h.turnAway(h.ownMismatch(s.device.key.provider, err))
+func (h *handshake) replyCeph(s End, remote verbs.Endpoint) error {
+	own := s.Hello()
+	if err := s.Connect(wire.Hello{Endpoint: remote}, false); err != nil {
+		return h.turnAway(h.ownMismatch(own.Provider, err))
 	}
-	if _, err := h.control.Write(wire.CephRecord{Endpoint: s.local, PeerQPN: remote.QPN}.Bytes()); err != nil {
+	if _, err := h.control.Write(wire.CephRecord{Endpoint: own.Endpoint, PeerQPN: remote.QPN}.Bytes()); err != nil {
 		return err
 	}
 	last := make([]byte, wire.CephRecordSize)
@@ -100,8 +102,8 @@ func (h *handshake) replyCeph(s *socket, remote verbs.Endpoint) error {
 	if err != nil {
 		return err
 	}
-	if ack.PeerQPN != s.local.QPN {
-		return fmt.Errorf("malformed handshake: an acknowledgement of queue pair %d, not %d", ack.PeerQPN, s.local.QPN)
+	if ack.PeerQPN != own.Endpoint.QPN {
+		return fmt.Errorf("malformed handshake: an acknowledgement of queue pair %d, not %d", ack.PeerQPN, own.Endpoint.QPN)
 	}
-	return s.qp.Established(h.ctx)
+	return s.Established(h.ctx)
 }

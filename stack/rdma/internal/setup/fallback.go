@@ -1,7 +1,6 @@
-package rdma
+package setup
 
 import (
-	"log/slog"
 	"sync"
 	"sync/atomic"
 
@@ -18,7 +17,8 @@ type tcpSocket struct {
 	head    []byte     // read while telling what the peer is; not yet given to the reader
 }
 
-func fallBack(control stack.Socket, head []byte, reason string) stack.Socket {
+// FallBack returns a TCP connection as a socket of the RDMA stack. Its reader gets head first.
+func FallBack(control stack.Socket, head []byte, reason string) stack.Socket {
 	s := &tcpSocket{Socket: control, head: head, reason: reason}
 	s.hasHead.Store(len(head) > 0)
 	return s
@@ -59,40 +59,4 @@ func (s *tcpSocket) Status() stack.Status {
 	status := s.Socket.Status()
 	status.Stack, status.Reason = "rdma", s.reason
 	return status
-}
-
-// maxAnnounced bounds the memory of logged choices. Past it, it starts afresh.
-const maxAnnounced = 4096
-
-// noteChoice counts what a new connection runs on. With Fallback, that is
-// logged once for each peer; without, once for each device, port and GID.
-func (st *Stack) noteChoice(s stack.Socket) {
-	status, level := s.Status(), slog.LevelInfo
-	switch status.Provider {
-	case "tcp":
-		st.counters.tcpConnections.Inc()
-		level = slog.LevelWarn
-	case ProviderShm:
-		st.counters.shmConnections.Inc()
-		if !st.options.Fallback {
-			level = slog.LevelDebug
-		}
-	default:
-		st.counters.deviceConnections.Inc()
-	}
-	key := status.Provider + " " + addrOf(s.RemoteAddr()).String()
-	if q, ok := s.(*socket); ok && !st.options.Fallback {
-		key = q.path.Reason
-	}
-	st.mu.Lock()
-	_, logged := st.announced[key]
-	if !logged && len(st.announced) == maxAnnounced {
-		clear(st.announced)
-	}
-	st.announced[key] = struct{}{}
-	st.mu.Unlock()
-	if !logged {
-		st.log.Log(st.closing, level, "rdma: provider chosen",
-			"provider", status.Provider, "peer", s.RemoteAddr().String(), "reason", status.Reason)
-	}
 }

@@ -1,4 +1,4 @@
-package rdma
+package setup
 
 import (
 	"errors"
@@ -67,22 +67,22 @@ func (h *handshake) passOver(err error) bool {
 
 // dialNative follows the greetings. It proposes each provider in turn, and then TCP.
 func (h *handshake) dialNative() (stack.Socket, error) {
-	for _, p := range h.stack.providers {
-		s, err := h.newSocket(p, h.stack.options.PeerCredits)
+	for _, p := range h.Providers {
+		s, err := h.NewEnd(h.control, p, h.Window)
 		if err != nil {
-			h.passOver(h.ownMismatch(p.name, err))
+			h.passOver(h.ownMismatch(p, err))
 			continue
 		}
-		if err = h.propose(s, p.name); err == nil {
+		if err = h.propose(s, p); err == nil {
 			return s, nil
 		}
-		s.abandon()
+		s.Abandon()
 		if !h.passOver(err) {
 			return nil, err
 		}
 	}
 	reasons := []byte(h.passed.Error())
-	if !h.stack.options.Fallback {
+	if !h.Fallback {
 		_ = wire.Message{Step: wire.StepRefuse, Body: reasons}.Send(h.control) // only for the listener's log
 		return nil, fmt.Errorf("%w; to use TCP instead, set ms_async_rdma_fallback=true at both ends", h.passed)
 	}
@@ -92,11 +92,11 @@ func (h *handshake) dialNative() (stack.Socket, error) {
 	if _, err := h.expect(wire.StepReady, "tcp"); err != nil {
 		return nil, append(h.passed, err)
 	}
-	return fallBack(h.control, nil, h.passed.Error()), nil
+	return FallBack(h.control, nil, h.passed.Error()), nil
 }
 
-func (h *handshake) propose(s *socket, provider string) error {
-	if err := s.hello().Message().Send(h.control); err != nil {
+func (h *handshake) propose(s End, provider string) error {
+	if err := s.Hello().Message().Send(h.control); err != nil {
 		return err
 	}
 	body, err := h.expect(wire.StepHello, provider)
@@ -111,8 +111,8 @@ func (h *handshake) propose(s *socket, provider string) error {
 		return fmt.Errorf("malformed handshake: version %d on %s in answer to version %d on %s",
 			answer.Version, answer.Provider, wire.Version, provider)
 	}
-	if err = s.connect(answer, true); err == nil {
-		err = s.qp.Established(h.ctx)
+	if err = s.Connect(answer, true); err == nil {
+		err = s.Established(h.ctx)
 	}
 	if err != nil {
 		return h.refuse(provider, err)
@@ -144,10 +144,10 @@ func (h *handshake) acceptNative() (stack.Socket, error) {
 				return nil, err
 			}
 		case wire.StepUseTCP:
-			if !h.stack.options.Fallback {
-				return nil, failures{errors.New(wire.Text(m.Body)), h.refuse("tcp", errors.New("ms_async_rdma_fallback is false"))}
+			if !h.Fallback {
+				return nil, Failures{errors.New(wire.Text(m.Body)), h.refuse("tcp", errors.New("ms_async_rdma_fallback is false"))}
 			}
-			return fallBack(h.control, nil, wire.Text(m.Body)), wire.Message{Step: wire.StepReady}.Send(h.control)
+			return FallBack(h.control, nil, wire.Text(m.Body)), wire.Message{Step: wire.StepReady}.Send(h.control)
 		case wire.StepRefuse:
 			return nil, fmt.Errorf("the dialer gave up: %s", wire.Text(m.Body))
 		default:
@@ -157,33 +157,33 @@ func (h *handshake) acceptNative() (stack.Socket, error) {
 	return nil, h.passed
 }
 
-func (h *handshake) answer(body []byte) (*socket, error) {
+func (h *handshake) answer(body []byte) (End, error) {
 	proposal, err := wire.ParseHello(body)
 	if err != nil {
 		return nil, err
 	}
-	s, err := h.newSocket(h.stack.provider(proposal.Provider), min(proposal.Window, h.stack.options.PeerCredits))
+	s, err := h.NewEnd(h.control, proposal.Provider, min(proposal.Window, h.Window))
 	if err != nil {
 		return nil, h.refuse(proposal.Provider, err)
 	}
 	if err := h.confirm(s, proposal); err != nil {
-		s.abandon()
+		s.Abandon()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (h *handshake) confirm(s *socket, proposal wire.Hello) error {
-	if err := s.connect(proposal, false); err != nil {
+func (h *handshake) confirm(s End, proposal wire.Hello) error {
+	if err := s.Connect(proposal, false); err != nil {
 		return h.refuse(proposal.Provider, err)
 	}
-	if err := s.hello().Message().Send(h.control); err != nil {
+	if err := s.Hello().Message().Send(h.control); err != nil {
 		return err
 	}
 	if _, err := h.expect(wire.StepReady, proposal.Provider); err != nil {
 		return err
 	}
-	if err := s.qp.Established(h.ctx); err != nil {
+	if err := s.Established(h.ctx); err != nil {
 		return h.refuse(proposal.Provider, err)
 	}
 	return wire.Message{Step: wire.StepReady}.Send(h.control)

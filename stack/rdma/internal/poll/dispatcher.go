@@ -1,0 +1,266 @@
+// Package poll owns a completion queue: who polls it, who sleeps, and which
+// connection each completion is for. It knows nothing of what completions mean.
+//
+// Polling is a role, not a goroutine. A reader or writer that has to wait takes
+// it if it is vacant, so that its own completion reaches it with no goroutine
+// switch; otherwise it sleeps until the holder wakes it. A standby goroutine
+// fills the gaps: at once if a sleeper expects traffic, and else after a tick,
+// so that credits and probes flow while the application reads nothing.
+package poll
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/asyncmsgr/msgr/internal/spin"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/clock"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+)
+
+const (
+	pollBatch = 32
+
+	// sharedFor is how long a device counts as shared after two sockets were busy.
+	sharedFor = 10 * time.Millisecond
+)
+
+// A Dispatcher polls a device's completion queue, and passes completions to its members.
+type Dispatcher struct {
+	device  verbs.Device
+	spinner *spin.Spinner
+	clock   clock.Clock
+	fail    func(error)
+	members table
+
+	stopping sync.Once
+	stopped  chan struct{}
+	standby  sync.WaitGroup
+
+	role   atomic.Uint64 // odd while held; rises at each change of hands
+	parked atomic.Bool   // the holder is in Wait
+
+	// The role's holder owns these.
+	now      clock.Instant // when it took the role, last woke, or last served another
+	leader   *Waiter       // nil if it is the standby goroutine
+	spinPoll func() bool
+	spun     bool // in vain, and nothing has come since; a Wait that returns early is no new wait
+	batch    [pollBatch]verbs.Completion
+
+	sleepers    atomic.Int32 // waiters asleep
+	waking      atomic.Int32 // waiters woken that have yet to run
+	busiest     atomic.Pointer[Member]
+	sharedUntil atomic.Int64 // a clock.Instant
+
+	kicks         chan struct{} // capacity 1
+	standbyAsleep atomic.Bool   // only a kick wakes it
+
+	draining atomic.Bool // drains is not empty
+	mu       sync.Mutex  // guards drains
+	drains   []chan struct{}
+}
+
+// New returns a Dispatcher. It calls fail, which must call Stop, when the device is dead.
+func New(device verbs.Device, spinner *spin.Spinner, c clock.Clock, fail func(error)) *Dispatcher {
+	d := &Dispatcher{device: device, spinner: spinner, clock: c, fail: fail, stopped: make(chan struct{}), kicks: make(chan struct{}, 1)}
+	d.members.slots.Store(new([]atomic.Pointer[Member]))
+	d.spinPoll = func() bool { return d.poll() || d.leader != nil && !d.leader.waiting() }
+	return d
+}
+
+// Start starts the standby goroutine.
+func (d *Dispatcher) Start() { d.standby.Go(d.standBy) }
+
+// Stop ends the standby goroutine and every Drain, and refuses new members.
+func (d *Dispatcher) Stop() {
+	d.stopping.Do(func() { close(d.stopped) })
+	d.device.Wake()
+}
+
+// Stopped is closed by Stop.
+func (d *Dispatcher) Stopped() <-chan struct{} { return d.stopped }
+
+// IsStopped reports whether Stop was called.
+func (d *Dispatcher) IsStopped() bool {
+	select {
+	case <-d.stopped:
+		return true
+	default:
+		return false
+	}
+}
+
+// Close stops the Dispatcher and takes the role for good, so that nobody polls a closed device.
+func (d *Dispatcher) Close() {
+	d.Stop()
+	d.standby.Wait()
+	for !d.takeRole() {
+		d.device.Wake()
+		time.Sleep(shortStandbyTick / 10)
+	}
+}
+
+// Polling reports whether the role is held by a goroutine that is not asleep.
+func (d *Dispatcher) Polling() bool { return !d.vacant() && !d.parked.Load() }
+
+// Await returns once w, an armed Waiter of m, has been notified.
+func (d *Dispatcher) Await(m *Member, w *Waiter) {
+	if d.takeRole() {
+		d.NoteBusy(m)
+		d.leader = w
+		for w.waiting() {
+			sleepers := d.sleepers.Load()
+			if !d.poll() && !d.idle(true) || !w.waiting() || d.hasSuccessor(sleepers) {
+				break
+			}
+		}
+		d.leaveRole()
+	} else {
+		d.NoteBusy(m)
+	}
+	if !w.state.CompareAndSwap(armed, asleep) {
+		return
+	}
+	d.sleepers.Add(1)
+	if d.vacant() {
+		d.kick()
+	}
+	<-w.wake
+	d.waking.Add(-1)
+}
+
+// PollIfVacant polls once, unless another goroutine is at it.
+func (d *Dispatcher) PollIfVacant() {
+	if d.takeRole() {
+		d.poll()
+		d.leaveRole()
+	}
+}
+
+func (d *Dispatcher) vacant() bool { return d.role.Load()&1 == 0 }
+
+func (d *Dispatcher) takeRole() bool {
+	role := d.role.Load()
+	if role&1 != 0 || !d.role.CompareAndSwap(role, role+1) {
+		return false
+	}
+	d.now, d.spun = d.clock.Now(), false
+	return true
+}
+
+func (d *Dispatcher) leaveRole() {
+	now := d.now
+	d.role.Add(1)
+	if d.standbyAsleep.Load() || d.wanted(now) {
+		d.kick()
+	}
+}
+
+// wanted reports whether somebody who cannot poll expects a completion soon.
+// The sleeping readers of idle sockets do not, so they cost a busy one nothing.
+func (d *Dispatcher) wanted(now clock.Instant) bool {
+	if d.draining.Load() {
+		return true
+	}
+	if d.sleepers.Load() <= 0 {
+		return false
+	}
+	m := d.busiest.Load()
+	return int64(now) < d.sharedUntil.Load() ||
+		m != nil && (m.Reader.state.Load() == asleep || m.Writer.state.Load() == asleep)
+}
+
+// NoteBusy records that m has traffic.
+func (d *Dispatcher) NoteBusy(m *Member) {
+	if d.busiest.Load() != m {
+		d.changeBusiest(m)
+	}
+}
+
+func (d *Dispatcher) changeBusiest(m *Member) {
+	d.busiest.Store(m)
+	d.sharedUntil.Store(int64(d.clock.Now().Add(sharedFor)))
+	if d.vacant() && d.sleepers.Load() > 0 {
+		d.kick()
+	}
+}
+
+func (d *Dispatcher) kick() {
+	select {
+	case d.kicks <- struct{}{}:
+	default:
+	}
+}
+
+// poll handles one batch, and reports whether there was any.
+func (d *Dispatcher) poll() bool {
+	if d.draining.Load() {
+		d.serveDrains()
+		return true
+	}
+	return d.dispatch() > 0
+}
+
+func (d *Dispatcher) dispatch() int {
+	n, err := d.device.Poll(d.batch[:])
+	if err != nil {
+		d.fail(err)
+		return 0
+	}
+	for rest := d.batch[:n]; len(rest) > 0; {
+		run := 1
+		for run < len(rest) && (rest[run].ID^rest[0].ID)&memberMask == 0 {
+			run++
+		}
+		if m := d.members.find(rest[0].ID); m != nil {
+			m.sink.Complete(rest[:run], d.now)
+		}
+		rest, d.spun = rest[run:], false
+	}
+	return n
+}
+
+// idle follows an empty poll. It returns when there may be more to do, or
+// false if the device is dead.
+func (d *Dispatcher) idle(spin bool) bool {
+	w := d.leader
+	if d.waking.Load() > 0 {
+		// A goroutine that was just woken is queued behind this one.
+		runtime.Gosched()
+		d.now = d.clock.Now()
+		if d.spinPoll() {
+			return true
+		}
+	}
+	if spin && !d.spun {
+		if d.spinner.Spin(0, d.spinPoll) {
+			return true
+		}
+		d.spun = true
+	}
+	if d.IsStopped() {
+		return false
+	}
+	if w != nil && !w.state.CompareAndSwap(armed, parked) {
+		return true
+	}
+	d.parked.Store(true)
+	err := d.device.Wait()
+	d.parked.Store(false)
+	if w != nil {
+		w.state.CompareAndSwap(parked, armed)
+	}
+	d.now = d.clock.Now()
+	if err != nil {
+		d.fail(err)
+	}
+	return true
+}
+
+// hasSuccessor reports whether the holder has just woken the waiter of the only
+// busy socket, who had better poll for itself. It also refreshes d.now.
+func (d *Dispatcher) hasSuccessor(sleepersBefore int32) bool {
+	d.now = d.clock.Now()
+	return (d.waking.Load() > 0 || d.sleepers.Load() < sleepersBefore) && !d.wanted(d.now)
+}
