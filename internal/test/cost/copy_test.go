@@ -126,7 +126,8 @@ func TestMessengerCopiesNoBulkData(t *testing.T) {
 			if !s.shm {
 				return
 			}
-			for counter, want := range map[string]uint64{"read_chunk_count": 1, "nomsg_call_count": 0} {
+			// One piece fills the first window, and one is the rest.
+			for counter, want := range map[string]uint64{"read_chunk_count": 2, "nomsg_call_count": 0} {
 				if got, _ := r.counters.Read("AsyncMessenger::RDMAWorker-0", counter); got.Count != want {
 					t.Errorf("%s = %d, want %d", counter, got.Count, want)
 				}
