@@ -16,7 +16,7 @@ func TestAllocatedMemoryIsNotCopied(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const headers = 1 << 10
+	const headers = 1<<10 + 128*(size>>20) // each fragment, of about 1 MiB, has its own
 	if got.pulled != size || got.copied > headers {
 		t.Errorf("got %+v, want %d bytes pulled and at most %d copied", got, size, headers)
 	}

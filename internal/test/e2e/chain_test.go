@@ -8,8 +8,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -163,7 +165,13 @@ func (n *node) start() {
 			n.answer(ctx, c, kept, next)
 		})
 	})
-	addr, err := next.from.Listen(n.t.Context(), n.addr)
+	// A process that another test is starting holds our old listener from its fork to its exec.
+	var addr net.Addr
+	var err error
+	testenv.Eventually(n.t, "the address to be free", func() bool {
+		addr, err = next.from.Listen(n.t.Context(), n.addr)
+		return !errors.Is(err, syscall.EADDRINUSE)
+	})
 	check(n.t, err)
 	n.messenger, n.addr = next.from, addr.String()
 }
