@@ -44,6 +44,7 @@ func (s *socket) supervise() {
 func (s *socket) Abandon() {
 	s.update((*stream.Stream).Close)
 	s.tearDown(net.ErrClosed)
+	s.device.stack.rouseWatchdog() // to trim the pools
 }
 
 // tearDown ends the queue pair. What had arrived stays readable.

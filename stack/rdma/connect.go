@@ -37,7 +37,6 @@ func (st *Stack) newSocket(control stack.Socket, providerName string, window int
 	if err != nil {
 		return nil, err
 	}
-	st.rouseWatchdog() // to trim the pools, should the handshake fail
 	s := &socket{device: d, control: control, peer: control.RemoteAddr().String(), path: path}
 	s.reader.free.L, s.writer.free.L = &s.mu, &s.mu
 	if err := s.createQueuePair(window); err != nil {

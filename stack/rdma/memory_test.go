@@ -1,7 +1,9 @@
 package rdma
 
 import (
+	"errors"
 	"testing"
+	"time"
 
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/stack"
@@ -164,4 +166,19 @@ func TestSlowRegistrationStopsNoTraffic(t *testing.T) {
 	release()
 	mustRead(t, l.far, pattern(1<<20))
 	mustFinish(t, written)
+}
+
+func TestSlowHandshakeThatFailsGivesPinnedMemoryBack(t *testing.T) {
+	t.Parallel()
+	o := Options{HandshakeTimeout: testenv.Patience}
+	a, b := onFake(fake.Config{})(t, o, o)
+	b.setup.NewEnd = func(control stack.Socket, provider string, window int) (setup.End, error) {
+		time.Sleep(trimEvery + 2*longestTick) // the dialer's watchdog finds nothing to trim, and sleeps
+		return b.newSocket(control, provider, window)
+	}
+	a.host.FailCall(fake.Connect, 1)
+	if _, err := a.Dial(t.Context(), b.listen().Addr().String()); !errors.Is(err, fake.ErrInjected) {
+		t.Fatalf("got %v, want the injected fault", err)
+	}
+	testenv.Eventually(t, "only the send pool's first slab to be left", func() bool { return a.host.Pinned() == chunk.SmallestSlab })
 }
