@@ -9,11 +9,8 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/meter"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
-
-// pinnedPerWorker is the part of a memlock limit that each worker on a device
-// needs, for its completion queue and for pools that are worth having.
-const pinnedPerWorker = 8 << 20
 
 // A worker is a group of connections that shares nothing with the others on the
 // way of a message. It is no goroutine. It opens each device for itself, and so
@@ -36,12 +33,9 @@ func newWorker(number int, o *Options) *worker {
 
 // leastBusyLocked returns the worker with the fewest sockets, of those that a device has memory for.
 func (st *Stack) leastBusyLocked(provider, name string) *worker {
-	usable := int64(1) // until the first has opened the device, and learnt its limit
+	usable := 1 // until the first has opened the device, and learnt its limit
 	if first := st.devices[deviceKey{provider, name, 0}]; first != nil {
-		usable = int64(len(st.workers))
-		if first.limits.Pinnable != 0 {
-			usable = min(usable, max(first.limits.Pinnable/pinnedPerWorker, 1))
-		}
+		usable = verbs.WorkersWithin(first.limits.Pinnable, len(st.workers))
 	}
 	return slices.MinFunc(st.workers[:usable], func(a, b *worker) int { return cmp.Compare(a.sockets, b.sockets) })
 }

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
 	"github.com/asyncmsgr/msgr/stack/stacktest"
 )
@@ -35,7 +36,7 @@ func workersTakeTurns(t *testing.T, on fabric) {
 func TestWorkersTakeTurnsAndTheirCountersAddUp(t *testing.T) { eachFabric(t, workersTakeTurns) }
 
 func TestMemlockLimitBoundsTheWorkers(t *testing.T) {
-	a, b := onFake(fake.Config{Pinnable: 2 * pinnedPerWorker})(t, Options{Workers: 8}, Options{})
+	a, b := onFake(fake.Config{Pinnable: 2 * verbs.PinnedPerWorker})(t, Options{Workers: 8}, Options{})
 	listener := b.listen()
 	for range 8 {
 		a.dial(listener)

@@ -178,6 +178,19 @@ type DirectSender interface {
 	TrySend(op Op, imm uint32, pieces [][]byte, n int) bool
 }
 
+// PinnedPerWorker is the part of a memlock limit that each worker on a device
+// needs, for its completion queue and for pools that are worth having.
+const PinnedPerWorker = 8 << 20
+
+// WorkersWithin returns how many of a stack's workers may open a device that
+// has this Limits.Pinnable. It is at least 1.
+func WorkersWithin(pinnable int64, workers int) int {
+	if pinnable != 0 {
+		workers = int(min(int64(workers), pinnable/PinnedPerWorker))
+	}
+	return max(workers, 1)
+}
+
 // MaxExports bounds the Regions exported on one queue pair.
 const MaxExports = 64
 

@@ -29,11 +29,11 @@ import (
 const firstCompletions = 1<<13 - 1
 
 // fixedCompletions is the size of a queue that cannot grow: enough for some
-// 4000 connections, or an eighth of a memlock limit.
-func fixedCompletions(pinnable int64) int {
+// 4000 connections, or one worker's part of an eighth of a memlock limit.
+func fixedCompletions(pinnable int64, workers int) int {
 	entries := int64(1 << 18)
 	if pinnable != 0 {
-		entries = min(entries, pinnable/8/64)
+		entries = min(entries, pinnable/8/64/int64(verbs.WorkersWithin(pinnable, workers)))
 	}
 	return max(1<<bits.Len64(uint64(entries))/2-1, firstCompletions)
 }
@@ -58,14 +58,15 @@ type completionQueue struct {
 	reserved int
 }
 
-func newCompletionQueue(c *deviceContext, pinnable int64) (*completionQueue, error) {
+// newCompletionQueue returns a queue that grows, or else has fixed entries.
+func newCompletionQueue(c *deviceContext, fixed int) (*completionQueue, error) {
 	channel, err := C.create_channel(c.lib, c.context)
 	if channel == nil {
 		return nil, fmt.Errorf("create a completion channel: %w", cause(err))
 	}
 	q := &completionQueue{owner: c, channel: channel, limit: int(c.attr.max_cqe)}
 	if err = q.create(firstCompletions); err == nil && !q.canGrow() {
-		err = q.fixSize(fixedCompletions(pinnable))
+		err = q.fixSize(fixed)
 	}
 	if err != nil {
 		return nil, errors.Join(err, q.destroy())

@@ -35,7 +35,7 @@ type device struct {
 	closed  bool
 }
 
-func (l *library) open(name string) (verbs.Device, error) {
+func (l *library) open(name string, workers int) (verbs.Device, error) {
 	c, err := l.openContext(name)
 	if err != nil {
 		return nil, err
@@ -48,19 +48,19 @@ func (l *library) open(name string) (verbs.Device, error) {
 	if memlock := discovery.ReadMemlock(); memlock.Applies {
 		d.limits.Pinnable = max(1, memlock.Limit)
 	}
-	if err := d.start(); err != nil {
+	if err := d.start(workers); err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", name, err), d.Close())
 	}
 	return d, nil
 }
 
-func (d *device) start() error {
+func (d *device) start(workers int) error {
 	pd, err := C.alloc_pd(d.lib, d.context)
 	if pd == nil {
 		return fmt.Errorf("allocate a protection domain: %w", cause(err))
 	}
 	d.pd = pd
-	if d.completionQueue, err = newCompletionQueue(d.deviceContext, d.limits.Pinnable); err != nil {
+	if d.completionQueue, err = newCompletionQueue(d.deviceContext, fixedCompletions(d.limits.Pinnable, workers)); err != nil {
 		return err
 	}
 	if d.needsGate() {

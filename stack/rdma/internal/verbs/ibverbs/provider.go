@@ -17,12 +17,15 @@ type Config struct {
 	Device   string // "" to choose
 	Port     int    // 0 to choose
 	GIDIndex int    // -1 to choose
+
+	Workers int // how many may each open a device, and so share the memlock limit; 0 for one
 }
 
 type provider struct {
 	lib     *library
 	chooser *discovery.Chooser
 	forced  bool // a device was asked for by name
+	workers int
 }
 
 // New checks that a connection could be made under c. Its error matches
@@ -33,7 +36,7 @@ func New(c Config) (verbs.Provider, error) {
 	if c.GIDIndex >= 0 {
 		forced.GIDIndex = &c.GIDIndex
 	}
-	p := &provider{forced: c.Device != ""}
+	p := &provider{forced: c.Device != "", workers: c.Workers}
 	table, err := discovery.Scan()
 	if err != nil {
 		return nil, p.absent(err)
@@ -84,7 +87,7 @@ func (p *provider) Choose(local netip.Addr) (verbs.Path, error) {
 }
 
 func (p *provider) Open(device string) (verbs.Device, error) {
-	d, err := p.lib.open(device)
+	d, err := p.lib.open(device, p.workers)
 	if err != nil {
 		return nil, fmt.Errorf("ibverbs: %w", err)
 	}
