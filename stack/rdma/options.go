@@ -53,6 +53,8 @@ type Options struct {
 
 	// send_buffers, receive_buffers: the most chunks in each of a worker's pools
 	// on a device; defaults 1024 and 65536. Pools grow and shrink with the need.
+	// The pool of short receives, which connections at rest use, may hold as many
+	// bytes as ReceiveBuffers whole chunks.
 	// A busy connection keeps up to PeerCredits + 4 receive chunks posted.
 	SendBuffers    int
 	ReceiveBuffers int
