@@ -20,7 +20,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the simulation's first seed")
-	seedCount = flag.Uint64("seeds", 300, "how many seeds the simulation runs")
+	seedCount = flag.Uint64("seeds", 300, "how many seeds each simulation runs; a third of that with -short")
 )
 
 // TestSimulationOfSessions has peers dial, send, call, stall, restart and lose links at
@@ -31,7 +31,11 @@ func TestSimulationOfSessions(t *testing.T) {
 }
 
 func eachSeed(t *testing.T, run func(t *testing.T, seed uint64)) {
-	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
+	count := *seedCount
+	if testing.Short() {
+		count = (count + 2) / 3
+	}
+	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
 		func() {
 			defer func() {
 				if t.Failed() {
