@@ -24,7 +24,7 @@ import (
 type Conn struct {
 	// These never change.
 	m              *Messenger
-	session        *connect.Session
+	session        *connect.Session // nil if lossy, since that is never resumed
 	policy         Policy
 	peer           Peer
 	lossless       bool
@@ -34,7 +34,7 @@ type Conn struct {
 
 	secure    atomic.Bool   // of the latest socket
 	peerDepth atomic.Uint32 // see deepenLocked
-	handled   Message       // what the Handler is given; the handling role's own
+	handled   *Message      // what the Handler is given; the handling role's own, and nil at rest
 
 	mu         sync.Mutex // guards the rest, and the link's two states
 	out        outbox.Outbox
@@ -64,8 +64,11 @@ type waits struct {
 
 func (m *Messenger) newConn(o *connect.Opening, policy Policy) *Conn {
 	c := &Conn{
-		m: m, session: o.Session, policy: policy, peer: Peer(o.Peer), lossless: o.Lossless,
+		m: m, policy: policy, peer: Peer(o.Peer), lossless: o.Lossless,
 		windows: o.Shaken.Windows, peerMaxMessage: math.MaxInt,
+	}
+	if c.lossless {
+		c.session = o.Session
 	}
 	if c.windows {
 		c.peerMaxMessage = int(min(o.Terms.MaxMessage, math.MaxInt32))

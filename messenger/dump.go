@@ -108,7 +108,7 @@ func (c *Conn) state(status connect.Status) string {
 		return "closing"
 	case status.Linked:
 		return "open"
-	case c.peer.Dialed || c.session.Redialing():
+	case c.peer.Dialed || c.lossless && c.session.Redialing():
 		return "reconnecting"
 	}
 	return "standby"

@@ -56,6 +56,9 @@ func (c *Conn) handleWaiting() {
 // handle gives a to the application, and empties it.
 func (c *Conn) handle(a *inbox.Arrival, timed clock.Sample, waitedFrom time.Duration) {
 	m, returned := c.m, false
+	if c.handled == nil {
+		c.handled = new(Message)
+	}
 	defer func() {
 		c.handled.hide()
 		if a.Empty(); !returned {
@@ -72,7 +75,7 @@ func (c *Conn) handle(a *inbox.Arrival, timed clock.Sample, waitedFrom time.Dura
 	} else {
 		a.Open()
 		c.handled.show(a, c, forHandler)
-		m.options.Handler(ctx, c, &c.handled)
+		m.options.Handler(ctx, c, c.handled)
 	}
 	if returned = true; timed.Picked() {
 		m.counters.timeHandler(timed, waitedFrom, m.clock.Now())

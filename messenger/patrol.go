@@ -29,6 +29,9 @@ func (m *Messenger) patrol() {
 		var findings []stack.Finding
 		var report health.Report
 		for _, c := range conns {
+			if !late && c.rests(now) {
+				continue
+			}
 			c.inspect(&report, now, late)
 			findings = report.Findings(findings, (*endpoint)(c))
 		}
@@ -37,6 +40,21 @@ func (m *Messenger) patrol() {
 		logged.Update(m.log, m.withOwnFindings(findings, now))
 		count = len(conns)
 	}
+}
+
+// rests reports whether the Conn is idle, and can do without a visit.
+func (c *Conn) rests(now time.Duration) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.link != nil && c.err == nil && c.waits.all == 0 && !c.in.Busy && c.health.Rests(now, c.activityLocked())
+}
+
+// activityLocked returns a count that any traffic changes.
+func (c *Conn) activityLocked() uint64 {
+	if c.link == nil {
+		return 0
+	}
+	return c.link.Bytes + c.link.Writes + c.out.Stats().Queued
 }
 
 // inspect is the patrol's visit to one Conn.
@@ -55,6 +73,7 @@ func (c *Conn) inspect(r *health.Report, now time.Duration, late bool) {
 		c.contexts.endWork(c.err)
 	}
 	c.settleLocked(&fx)
+	c.health.PlanRest(&r.Snapshot, c.activityLocked())
 	r.Monitor = c.health
 	c.mu.Unlock()
 	c.applyApart(&fx)
@@ -123,6 +142,9 @@ func (c *Conn) tendLocked(s *health.Snapshot) {
 	}
 	if c.health.Resting(s.Now) {
 		c.out.Shrink()
+	}
+	if c.health.Resting(s.Now) && !c.in.Busy {
+		c.handled = nil
 	}
 	if s.Waiters == 0 && c.out.Idle() && c.out.Gate(flow.Requests).Depth() > 0 {
 		c.setDepthLocked(0)

@@ -14,6 +14,18 @@ import (
 
 var errNotReading = errors.New("the connection has ended")
 
+// awaitInput starts the reading role where input may be long in coming. It
+// waits with the smallest stack that there is: that of a goroutine which has
+// done any work would be half the memory of an idle Conn.
+func (c *Conn) awaitInput(l *link.Link) {
+	if err := l.Reader.Fill(l.Socket); err != nil {
+		c.stopReading(l, err)
+		return
+	}
+	l.NoteFilled()
+	c.read(l)
+}
+
 // read has the reading role until the socket fails, or until the role is
 // passed on while the Handler runs here.
 func (c *Conn) read(l *link.Link) {
@@ -27,11 +39,9 @@ func (c *Conn) read(l *link.Link) {
 		switch {
 		case err != nil:
 		case step == msgr2.NeedInput:
-			if c.endBatch(l); r.Quiet {
-				// Wait on a new goroutine. The stack of one that has done
-				// any work would be half the memory of an idle Conn.
+			if c.endBatch(l); r.Quiet && !r.Large {
 				r.Quiet, r.Spare = false, nil
-				go c.read(l)
+				go c.awaitInput(l)
 				return
 			}
 			err = c.fill(l)

@@ -191,3 +191,17 @@ func TestCallbacksThatBlockOrCallBackStopNothingElse(t *testing.T) {
 		wantEcho(t, other, 1<<20)
 	})
 }
+
+func TestStallAfterALongRestIsTimedFromItsStart(t *testing.T) {
+	simulate(t, func(t *testing.T, network *stacktest.Network) {
+		server, client := pair(t, network, messenger.Policy{Keepalive: time.Hour}, nil, nil)
+		c := client.dial(server)
+		time.Sleep(10 * time.Minute)
+		freezeMidMessage(t, network, c, 8<<20)
+		time.Sleep(500 * time.Millisecond)
+		wantNoFinding(t, server, client)
+		time.Sleep(explainedWithin)
+		wantFinding(t, server, stack.PeerStalledMidMessage, hostB)
+		wantFinding(t, client, stack.PeerNotReading, hostA)
+	})
+}

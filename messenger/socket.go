@@ -35,7 +35,7 @@ func (c *Conn) attachLocked(a *connect.Attachment, l *link.Link) {
 	}
 	// Not on the handshake's goroutine, whose stack has grown too large to keep while idle.
 	m.tasks.Add(1)
-	go c.read(l)
+	go c.awaitInput(l)
 }
 
 // dropLinkLocked has the socket closed, and fault logged if it is not nil.

@@ -104,6 +104,10 @@ type Monitor struct {
 	waitsEnded uint64
 	lastWrites uint64
 
+	// Until restEnds, the Conn needs no look unless its activity changes. rested is when it last had not.
+	restEnds, rested time.Duration
+	activity         uint64
+
 	restarted  time.Duration // what was queued before it has not waited for the peer
 	probed     time.Duration // the last probe
 	unanswered time.Duration // the first probe since the peer last answered; else 0
@@ -120,6 +124,7 @@ func (h *Monitor) Restart(now time.Duration) {
 	for _, k := range []*mark{&h.heard, &h.answered, &h.wrote, &h.draining, &h.credited, &h.message, &h.movement} {
 		k.since = now
 	}
+	h.restEnds = 0
 	h.restarted, h.probed, h.unanswered, h.writeFailed, h.failedReading = now, now, 0, 0, 0
 }
 
@@ -137,6 +142,9 @@ func (h *Monitor) Observe(s *Snapshot) {
 	now := s.Now
 	if !s.Linked {
 		return
+	}
+	for _, k := range [...]*mark{&h.draining, &h.credited, &h.message, &h.movement} {
+		k.since = max(k.since, h.rested) // nothing waited then
 	}
 	if h.sawBlocked && s.BlockedWrites != h.lastWrites {
 		h.waitsEnded++

@@ -78,3 +78,23 @@ func (h *Monitor) OwesSign(s *Snapshot) bool {
 	}
 	return s.Missing > 0 || h.wrote.age(s.Now) >= probeAfter
 }
+
+// PlanRest follows a look at the Conn. If all is quiet, it needs no other until
+// its next keepalive. activity is a count that any traffic changes.
+func (h *Monitor) PlanRest(s *Snapshot, activity uint64) {
+	busy := s.Unwritten+s.Unacked+s.Waiters+s.Waiting+s.Held+s.Missing > 0 || s.HandlerSince != 0 || s.OldestSend != 0 ||
+		s.Blocked || s.WriteFailed || s.Paused || s.WindowClosed || h.unanswered != 0 || s.Numbered != h.probedSent
+	h.restEnds, h.activity = 0, activity
+	if s.Linked && !s.Ended && !busy && h.Resting(s.Now) && h.heard.age(s.Now) >= StallAge {
+		h.restEnds = max(h.probed, min(h.heard.since, h.wrote.since)) + s.Limits.Keepalive
+	}
+}
+
+// Rests reports whether the Conn can do without a look now.
+func (h *Monitor) Rests(now time.Duration, activity uint64) bool {
+	if now >= h.restEnds || activity != h.activity {
+		return false
+	}
+	h.rested = now
+	return true
+}

@@ -51,9 +51,12 @@ func (l *Link) Fill() error {
 		l.shared.Arrivals.Tighten(r.Frame.Data, &r.tight)
 	}
 	err := r.Fill(l.Socket)
-	r.filled = l.now()
+	l.NoteFilled()
 	return err
 }
+
+// NoteFilled records the time of the input that has just been read.
+func (l *Link) NoteFilled() { l.Reader.filled = l.now() }
 
 // Arrived returns how many bytes of the frame under way are here, at most.
 func (r *Reader) Arrived() int { return r.Frame.WireSize - r.Missing() }

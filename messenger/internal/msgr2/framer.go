@@ -25,8 +25,11 @@ func NewFramer(rw io.ReadWriter, format Format, pool *stack.Pool) *Framer {
 }
 
 // EndHandshake lets go of what an idle session would otherwise keep in memory.
-// WriteFrame and ReadFrame must not follow.
-func (f *Framer) EndHandshake() { f.rw, f.Decoder.Frame.Payload = nil, nil }
+// WriteFrame and ReadFrame must not follow, and the Decoder needs input.
+func (f *Framer) EndHandshake() {
+	f.rw, f.Decoder.Frame.Payload = nil, nil
+	f.Decoder.in.release()
+}
 
 // Secure encrypts all later frames, both ways.
 func (f *Framer) Secure(secret []byte, isServer bool) error {

@@ -136,5 +136,5 @@ func (in *input) partial() int {
 func (in *input) release() {
 	in.dropJoined()
 	in.pieces[in.next:].Release()
-	*in = input{pool: in.pool}
+	*in = input{pool: in.pool, gradual: in.gradual}
 }
