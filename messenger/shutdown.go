@@ -74,6 +74,7 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 	report := &ShutdownError{}
 	for s.phase = draining; s.phase <= closing && report.Cause == nil; s.phase++ {
 		m.enter(s.phase)
+		s.phaseBegan = m.clock.Now()
 		for pause := 100 * time.Microsecond; !s.step(m.allConns()) && report.Cause == nil; pause = min(2*pause, 20*time.Millisecond) {
 			if clock.Sleep(ctx, pause, nil) != nil {
 				report.Cause = clock.ContextError(ctx)
@@ -96,11 +97,11 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 
 // A shutdown is one call of Shutdown.
 type shutdown struct {
-	phase       phase
-	caller      *Conn // whose Handler called it, if any
-	began       time.Duration
-	conns       []*Conn // all that it has met
-	endedBefore map[*Conn]bool
+	phase             phase
+	caller            *Conn // whose Handler called it, if any
+	began, phaseBegan time.Duration
+	conns             []*Conn // all that it has met
+	endedBefore       map[*Conn]bool
 }
 
 func (s *shutdown) meet(conns []*Conn) {
