@@ -108,8 +108,9 @@ func (c *Conn) drainStep(s *shutdown) (done bool) {
 	case delivering:
 		c.refuseRequestsLocked(errMessengerClosed)
 		c.parting.deaf = true // to a peer that returns only now, when nothing can be forwarded
-		// A peer whose requests we drop may be shutting down too, and dropping ours.
-		givesUp := c.parting.skipped && c.m.clock.Now()-s.phaseBegan >= linger
+		// A peer whose requests we drop may be shutting down too, and dropping ours on any Conn.
+		s.dropsRequests = s.dropsRequests || c.parting.skipped
+		givesUp := s.dropsRequests && c.m.clock.Now()-s.phaseBegan >= linger
 		done = c.err != nil || givesUp || c.in.Calls.Len() == 0 && c.out.Confirmed()
 	default:
 		endsNow := c.err == nil && l != nil

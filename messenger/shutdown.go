@@ -100,6 +100,7 @@ type shutdown struct {
 	phase             phase
 	caller            *Conn // whose Handler called it, if any
 	began, phaseBegan time.Duration
+	dropsRequests     bool
 	conns             []*Conn // all that it has met
 	endedBefore       map[*Conn]bool
 }

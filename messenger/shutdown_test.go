@@ -304,22 +304,29 @@ func TestShutdownEndsUnderEndlessLoadAndFromAHandler(t *testing.T) {
 }
 
 func TestTwoEndsThatDropEachOthersCallsBothShutDown(t *testing.T) {
-	simulate(t, func(t *testing.T, network *stacktest.Network) {
-		options := messenger.Options{Handler: echo, Policy: policy(lossless)}
-		a, b := start(t, network, hostA, options), start(t, network, hostB, options)
-		conns := []*messenger.Conn{b.dial(a), a.accepted(0)}
-		network.Stall(hostA, hostB) // each takes the other for frozen
-		var work sync.WaitGroup
-		for i, n := range []*node{b, a} {
-			work.Go(func() {
-				_, err := conns[i].Call(t.Context(), sized(1))
-				wantError(t, "the Call", err, net.ErrClosed)
+	for name, back := range map[string]func(a, b *node) *messenger.Conn{
+		"on one Conn": func(a, _ *node) *messenger.Conn { return a.accepted(0) },
+		"on two":      func(a, b *node) *messenger.Conn { return a.dial(b) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, network *stacktest.Network) {
+				options := messenger.Options{Handler: echo, Policy: policy(lossless)}
+				a, b := start(t, network, hostA, options), start(t, network, hostB, options)
+				conns := []*messenger.Conn{b.dial(a), back(a, b)}
+				network.Stall(hostA, hostB) // each takes the other for frozen
+				var work sync.WaitGroup
+				for i, n := range []*node{b, a} {
+					work.Go(func() {
+						_, err := conns[i].Call(t.Context(), sized(1))
+						wantError(t, "the Call", err, net.ErrClosed)
+					})
+					settle()
+					work.Go(func() { _ = shutDownWithin(t, n, time.Minute) })
+				}
+				time.Sleep(7 * time.Second)
+				network.Resume(hostA, hostB)
+				within(t, 10*time.Second, "the rest of Shutdown", work.Wait)
 			})
-			settle()
-			work.Go(func() { _ = shutDownWithin(t, n, time.Minute) })
-		}
-		time.Sleep(7 * time.Second)
-		network.Resume(hostA, hostB)
-		within(t, 10*time.Second, "the rest of Shutdown", work.Wait)
-	})
+		})
+	}
 }
