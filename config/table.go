@@ -3,6 +3,7 @@ package config
 import (
 	"math"
 
+	"github.com/asyncmsgr/msgr/internal/workers"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/stack/rdma"
 )
@@ -35,6 +36,7 @@ func (s *settings) table() []group {
 			{"public_bind_addr", cephAddress(&s.bindAddr), "Where it listens instead, when peers reach public_addr through NAT."},
 			{"ms_bind_before_connect", boolean(&s.bindBeforeConnect), "Dial from the IP address that the service listens on."},
 			{"ms_routers", list(&s.routers, "HOST:PORT", parseHostPort, verbatim), "Routers to dial through."},
+			{"ms_async_op_threads", count(&r.Workers, 0, workers.Most), "Workers: groups of connections with their own counters and, on RDMA, completion queue, pools and credits. 0 for one for every four of GOMAXPROCS, from 1 to 16."},
 			{"mon_host", text(&s.monHost), "The monitors of a Ceph cluster."},
 		}},
 		{title: "Admin socket and metrics", options: []option{
@@ -73,7 +75,6 @@ func (s *settings) table() []group {
 			{"ms_tcp_polling_us", microseconds(&s.posix.Polling), "Microseconds that a reader may poll before it sleeps; 0 for none."},
 		}},
 		{title: "RDMA stack", options: []option{
-			{"ms_async_op_threads", count(&r.Workers, 0, 1024), "Workers, each with its own completion queue, pools and credits; 0 for one for every four of GOMAXPROCS, from 1 to 16."},
 			{"ms_async_rdma_provider", choice(&r.Provider, rdma.ProviderAuto, rdma.ProviderIBVerbs, rdma.ProviderShm), "What moves the bytes. auto is a device if both ends have one, and otherwise shared memory."},
 			{"ms_async_rdma_dialect", choice(&r.Dialect, rdma.DialectNative, rdma.DialectCeph), "What a dial speaks. A listener takes both."},
 			{"ms_async_rdma_fallback", boolean(&r.Fallback), "Let a connection use TCP when RDMA cannot work."},

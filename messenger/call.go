@@ -54,15 +54,8 @@ func (c *Conn) Call(ctx context.Context, req *Message) (*Message, error) {
 		return nil, err
 	}
 
-	if done := ctx.Done(); done == nil {
-		<-call.Done
-	} else {
-		select {
-		case <-call.Done:
-		case <-done:
-			c.abandon(call, waitError(ctx))
-			<-call.Done
-		}
+	if s.reads == nil || !c.readReply(s.reads, call) {
+		c.awaitReply(ctx, call)
 	}
 	reply, err := call.Reply, call.Err
 	if call.Reply, call.Err = nil, nil; err != nil {
@@ -76,6 +69,18 @@ func (c *Conn) Call(ctx context.Context, req *Message) (*Message, error) {
 	m := c.m.pools.newMessage()
 	m.show(reply, c, callReply)
 	return m, nil
+}
+
+func (c *Conn) awaitReply(ctx context.Context, call *inbox.Call) {
+	if done := ctx.Done(); done != nil {
+		select {
+		case <-call.Done:
+			return
+		case <-done:
+			c.abandon(call, waitError(ctx))
+		}
+	}
+	<-call.Done
 }
 
 func (c *Conn) openCallLocked(call *inbox.Call) {

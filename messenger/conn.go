@@ -24,6 +24,7 @@ import (
 type Conn struct {
 	// These never change.
 	m              *Messenger
+	worker         *worker
 	session        *connect.Session // nil if lossy, since that is never resumed
 	policy         Policy
 	peer           Peer
@@ -50,6 +51,7 @@ type Conn struct {
 	err     error // why it ended
 	linger  *time.Timer
 
+	intake  intake
 	health  health.Monitor
 	watch   watchState
 	sampler struct{ queue, write, ack, handler clock.Sampler }

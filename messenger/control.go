@@ -90,7 +90,7 @@ func (c *Conn) ackKeptLocked(seq uint64) {
 	}
 	before := c.out.Stats()
 	if c.out.Ack(seq); c.out.Stats().Messages < before.Messages {
-		m.counters.ackWait.Observe(timed.Start - before.Oldest)
-		m.counters.handleAck.Observe(m.clock.Now() - timed.Start)
+		c.worker.counters.ackWait.Observe(timed.Start - before.Oldest)
+		c.worker.counters.handleAck.Observe(m.clock.Now() - timed.Start)
 	}
 }

@@ -7,30 +7,36 @@ import (
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
 
-// counters are grouped by the path that writes them, so that senders and
-// readers on different cores share no cache line.
-type counters struct {
+// workerCounters are those that messages change. They are grouped by the path that
+// writes them, so that senders and readers on different cores share no cache line.
+type workerCounters struct {
 	_ perfcounters.Pad
 
 	sentMessages, sentBytes, sentEncrypted perfcounters.Counter
 	sendWaits                              perfcounters.Counter
 	sendTime                               perfcounters.Time
 	sendQueue                              perfcounters.Histogram
-	sendBudget                             budgetUse
 
 	_ perfcounters.Pad
 
-	recvMessages, recvBytes, recvEncrypted perfcounters.Counter
 	recvWaits, handoffs                    perfcounters.Counter
 	inboxMessages, retained, retainedBytes perfcounters.Gauge
-	recvBudget                             budgetUse
-	inboxPeak                              perfcounters.HighWater
 	recvTime, handlerTime                  perfcounters.Time
 	handleAck                              perfcounters.Average
 	ackWait, inboxWait, handler            perfcounters.Histogram
 
 	_ perfcounters.Pad
+}
 
+// counters are the rest, which all workers share.
+type counters struct {
+	_ perfcounters.Pad
+
+	inboxPeak perfcounters.HighWater // often read, seldom written
+
+	_ perfcounters.Pad
+
+	sendBudget, recvBudget                 budgetUse
 	createdConns                           perfcounters.Counter
 	activeConns, handshakes                perfcounters.Gauge
 	handshakesPeak                         perfcounters.HighWater
@@ -52,7 +58,7 @@ type budgetUse struct {
 
 func (u *budgetUse) add(delta int64) { u.peak.Observe(u.used.Add(delta)) }
 
-func (c *counters) countSent(messages, bytes int, secure bool) {
+func (c *workerCounters) countSent(messages, bytes int, secure bool) {
 	if bytes == 0 {
 		return
 	}
@@ -63,64 +69,79 @@ func (c *counters) countSent(messages, bytes int, secure bool) {
 	}
 }
 
-func (c *counters) countReceived(endsMessage bool, wireSize int, secure bool) {
-	if c.recvBytes.Add(uint64(wireSize)); endsMessage {
-		c.recvMessages.Inc()
-	}
-	if secure {
-		c.recvEncrypted.Add(uint64(wireSize))
-	}
-}
-
-func (c *counters) countRetained(messages, bytes int) {
+func (c *workerCounters) countRetained(messages, bytes int) {
 	c.retained.Add(int64(messages))
 	c.retainedBytes.Add(int64(bytes))
 }
 
 // timeHandler records a sampled call.
-func (c *counters) timeHandler(timed clock.Sample, waitedFrom, end time.Duration) {
+func (c *workerCounters) timeHandler(timed clock.Sample, waitedFrom, end time.Duration) {
 	c.handler.Observe(end - timed.Start)
 	c.handlerTime.Add(timed.Estimate(end))
 	c.inboxWait.Observe(timed.Start - waitedFrom)
 }
 
-func (c *counters) section() perfcounters.Section {
+// section returns what the Messenger publishes, whatever the number of workers.
+func (m *Messenger) section() perfcounters.Section {
 	type desc = perfcounters.Desc
+	type value = perfcounters.Value
+	c := &m.counters
 	useful := func(name string, value perfcounters.Value, description string) desc {
 		return desc{Name: name, Value: value, Description: description, Priority: perfcounters.Useful}
 	}
 	inBytes := func(d desc) desc { d.Unit = perfcounters.Bytes; return d }
 	shown := func(nick string, d desc) desc { d.Nick, d.Priority = nick, perfcounters.Interesting; return d }
-	total := func() time.Duration { return c.sendTime.Load() + c.recvTime.Load() + c.handlerTime.Load() }
+	var (
+		sentMessages  = m.total(func(w *workerCounters) value { return &w.sentMessages })
+		sentBytes     = m.total(func(w *workerCounters) value { return &w.sentBytes })
+		sentEncrypted = m.total(func(w *workerCounters) value { return &w.sentEncrypted })
+		sendWaits     = m.total(func(w *workerCounters) value { return &w.sendWaits })
+		sendTime      = m.total(func(w *workerCounters) value { return &w.sendTime })
+		sendQueue     = m.total(func(w *workerCounters) value { return &w.sendQueue })
+		recvWaits     = m.total(func(w *workerCounters) value { return &w.recvWaits })
+		handoffs      = m.total(func(w *workerCounters) value { return &w.handoffs })
+		retained      = m.total(func(w *workerCounters) value { return &w.retained })
+		retainedBytes = m.total(func(w *workerCounters) value { return &w.retainedBytes })
+		recvTime      = m.total(func(w *workerCounters) value { return &w.recvTime })
+		handlerTime   = m.total(func(w *workerCounters) value { return &w.handlerTime })
+		handleAck     = m.total(func(w *workerCounters) value { return &w.handleAck })
+		ackWait       = m.total(func(w *workerCounters) value { return &w.ackWait })
+		inboxWait     = m.total(func(w *workerCounters) value { return &w.inboxWait })
+		handler       = m.total(func(w *workerCounters) value { return &w.handler })
+		recvMessages  = perfcounters.CounterFunc(func() uint64 { return m.intake().messages })
+		recvBytes     = perfcounters.CounterFunc(func() uint64 { return m.intake().bytes })
+		recvEncrypted = perfcounters.CounterFunc(func() uint64 { return m.intake().encrypted })
+		inboxLevel    = perfcounters.GaugeFunc(m.inboxMessages)
+	)
 
 	return perfcounters.Section{Name: "AsyncMessenger::Worker", Numbering: perfcounters.Numbered, Counters: []desc{
-		shown("recv", useful("msgr_recv_messages", &c.recvMessages, "Messages received, without duplicates")),
-		shown("send", useful("msgr_send_messages", &c.sentMessages, "Messages that a socket took, replays included")),
-		shown("rx_b", inBytes(useful("msgr_recv_bytes", &c.recvBytes, "Bytes of the message frames received"))),
-		shown("tx_b", inBytes(useful("msgr_send_bytes", &c.sentBytes, "Bytes of the message frames sent"))),
+		shown("recv", useful("msgr_recv_messages", recvMessages, "Messages received, without duplicates")),
+		shown("send", useful("msgr_send_messages", sentMessages, "Messages that a socket took, replays included")),
+		shown("rx_b", inBytes(useful("msgr_recv_bytes", recvBytes, "Bytes of the message frames received"))),
+		shown("tx_b", inBytes(useful("msgr_send_bytes", sentBytes, "Bytes of the message frames sent"))),
 		useful("msgr_created_connections", &c.createdConns, "Connections dialled or accepted"),
 		shown("conn", useful("msgr_active_connections", &c.activeConns, "Connections that have not ended")),
-		useful("msgr_running_total_time", perfcounters.TimeFunc(total), "Sum of the three other running times"),
-		useful("msgr_running_send_time", &c.sendTime, "Time spent in socket writes that did not wait, estimated from samples"),
-		useful("msgr_running_recv_time", &c.recvTime, "Time spent decoding and checking frames, estimated from samples"),
-		useful("msgr_running_fast_dispatch_time", &c.handlerTime, "Time spent in the handler, estimated from samples"),
-		useful("msgr_send_messages_queue_lat", &c.sendQueue, "Time from queueing a message until the socket took it, sampled"),
-		useful("msgr_handle_ack_lat", &c.handleAck, "Time to free the messages that an ack covers, sampled"),
-		inBytes(useful("msgr_recv_encrypted_bytes", &c.recvEncrypted, "Bytes of the message frames received in secure mode")),
-		inBytes(useful("msgr_send_encrypted_bytes", &c.sentEncrypted, "Bytes of the message frames sent in secure mode")),
+		useful("msgr_running_total_time", perfcounters.Sum(sendTime, recvTime, handlerTime), "Sum of the three other running times"),
+		useful("msgr_running_send_time", sendTime, "Time spent in socket writes that did not wait, estimated from samples"),
+		useful("msgr_running_recv_time", recvTime, "Time spent decoding and checking frames, estimated from samples"),
+		useful("msgr_running_fast_dispatch_time", handlerTime, "Time spent in the handler, estimated from samples"),
+		useful("msgr_send_messages_queue_lat", sendQueue, "Time from queueing a message until the socket took it, sampled"),
+		useful("msgr_handle_ack_lat", handleAck, "Time to free the messages that an ack covers, sampled"),
+		inBytes(useful("msgr_recv_encrypted_bytes", recvEncrypted, "Bytes of the message frames received in secure mode")),
+		inBytes(useful("msgr_send_encrypted_bytes", sentEncrypted, "Bytes of the message frames sent in secure mode")),
 		useful("msgr_connection_ready_timeouts", &c.handshakeTimeouts, "Handshakes that ran out of time, or were evicted by newer ones"),
 		useful("msgr_connection_idle_timeouts", &c.silentSocket, "Sockets dropped because the peer went silent or stopped in a message"),
 
-		useful("msgr_ack_wait_lat", &c.ackWait, "Time from queueing a lossless message until its ack, sampled"),
-		useful("msgr_inbox_lat", &c.inboxWait, "Time that a message waited for the handler, sampled"),
-		useful("msgr_handler_lat", &c.handler, "Time that the handler took for a message, sampled"),
-		useful("msgr_handler_handoffs", &c.handoffs, "Times that a new goroutine went on reading because the handler blocked or ran long"),
-		shown("inbx", useful("msgr_inbox_messages", &c.inboxMessages, "Messages waiting for the handler")),
-		useful("msgr_inbox_messages_max", c.inboxPeak.Of(&c.inboxMessages), "Most messages that waited for the handler at once"),
-		useful("msgr_retained_messages", &c.retained, "Received messages that the application has retained and not released"),
-		inBytes(useful("msgr_retained_bytes", &c.retainedBytes, "Bytes of the retained messages, which count against no limit")),
-		useful("msgr_send_waits", &c.sendWaits, "Sends that had to wait for room"),
-		useful("msgr_recv_waits", &c.recvWaits, "Times that a peer was held back for want of room"),
+		useful("msgr_ack_wait_lat", ackWait, "Time from queueing a lossless message until its ack, sampled"),
+		useful("msgr_inbox_lat", inboxWait, "Time that a message waited for the handler, sampled"),
+		useful("msgr_handler_lat", handler, "Time that the handler took for a message, sampled"),
+		useful("msgr_handler_handoffs", handoffs, "Times that a new goroutine went on reading because the handler blocked or ran long"),
+		shown("inbx", useful("msgr_inbox_messages", inboxLevel, "Messages waiting for the handler")),
+		useful("msgr_inbox_messages_max", c.inboxPeak.Of(inboxLevel), "Most messages that waited for the handler at once"),
+		useful("msgr_retained_messages", retained, "Received messages that the application has retained and not released"),
+		inBytes(useful("msgr_retained_bytes", retainedBytes, "Bytes of the retained messages, which count against no limit")),
+		useful("msgr_send_waits", sendWaits, "Sends that had to wait for room"),
+		useful("msgr_recv_waits", recvWaits, "Times that a peer was held back for want of room"),
 		inBytes(useful("msgr_send_budget_bytes", &c.sendBudget.used, "Share of the total send budget in use")),
 		inBytes(useful("msgr_send_budget_max_bytes", c.sendBudget.peak.Of(&c.sendBudget.used), "Largest share of the total send budget in use")),
 		inBytes(useful("msgr_recv_budget_bytes", &c.recvBudget.used, "Share of the total receive budget in use, or promised to peers")),

@@ -7,17 +7,12 @@ import (
 )
 
 func TestCounterGroupsShareNoCacheLine(t *testing.T) {
-	send := []string{"sentMessages", "sentBytes", "sentEncrypted", "sendWaits", "sendTime", "sendQueue", "sendBudget"}
+	send := []string{"sentMessages", "sentBytes", "sentEncrypted", "sendWaits", "sendTime", "sendQueue"}
 	receive := []string{
-		"recvMessages", "recvBytes", "recvEncrypted", "recvWaits", "handoffs", "inboxMessages", "inboxPeak",
-		"recvTime", "handlerTime", "handleAck", "ackWait", "inboxWait", "handler", "retained", "retainedBytes", "recvBudget",
+		"recvWaits", "handoffs", "inboxMessages", "recvTime", "handlerTime", "handleAck", "ackWait", "inboxWait", "handler",
+		"retained", "retainedBytes",
 	}
-	rare := []string{
-		"createdConns", "activeConns", "handshakes", "handshakesPeak", "failedHandshakes", "handshakeTimeouts",
-		"foreignPeers", "authFailures", "faults", "reconnects", "replayed", "duplicates", "dropped",
-		"checksumErrors", "protocolErrors", "resets", "expired", "stalled", "silentSocket",
-	}
-	if err := cacheline.Check[counters](send, receive, rare); err != nil {
+	if err := cacheline.Check[workerCounters](send, receive); err != nil {
 		t.Error(err)
 	}
 }

@@ -11,21 +11,22 @@ import (
 // handleInline runs the Handler on the reader's goroutine, since a hop to
 // another would double the round trip. If it blocks or runs long, a new
 // goroutine goes on reading, and this one stays to empty the inbox.
-func (c *Conn) handleInline(l *link.Link, a *inbox.Arrival, timed clock.Sample) (stillReader bool) {
+func (c *Conn) handleInline(l *link.Link, a *inbox.Arrival, timed clock.Sample) turn {
 	c.handle(a, timed, timed.Start)
 	c.mu.Lock()
-	if stillReader = c.inline != nil; stillReader {
+	reads := c.inline != nil
+	if reads {
 		c.in.End()
 		c.in.Busy, c.inline = false, nil
 	}
 	c.mu.Unlock()
-	if stillReader {
+	if reads {
 		l.Reader.Spare = a
-		return true
+		return stillReader
 	}
 	a.Release()
 	c.handleWaiting()
-	return false
+	return passedOn
 }
 
 // handleWaiting has the handling role until the inbox is empty.
@@ -40,7 +41,7 @@ func (c *Conn) handleWaiting() {
 			c.in.Begin(a, c.m.clock.Now())
 		}
 		if a != nil && a.Event == 0 {
-			c.m.counters.inboxMessages.Add(-1)
+			c.worker.counters.inboxMessages.Add(-1)
 			timed = c.sampler.handler.Next(&c.m.clock)
 		}
 		c.settleAndWriteLocked(&fx)
@@ -78,7 +79,7 @@ func (c *Conn) handle(a *inbox.Arrival, timed clock.Sample, waitedFrom time.Dura
 		m.options.Handler(ctx, c, c.handled)
 	}
 	if returned = true; timed.Picked() {
-		m.counters.timeHandler(timed, waitedFrom, m.clock.Now())
+		c.worker.counters.timeHandler(timed, waitedFrom, m.clock.Now())
 	}
 }
 
@@ -95,15 +96,18 @@ func (c *Conn) passReading() {
 	c.passReadingLocked()
 }
 
-// passReadingLocked starts a new reader if the present one is in the Handler.
+// passReadingLocked starts a new reader if the present one is in the Handler, or is a caller.
 // The role's count in Messenger.tasks goes with it.
 func (c *Conn) passReadingLocked() {
 	l := c.inline
 	if l == nil {
+		if c.link != nil {
+			c.reclaimReadingLocked(c.link)
+		}
 		return
 	}
 	c.inline, c.in.Current.Since, l.InBatch = nil, c.m.clock.Now(), false
-	c.m.counters.handoffs.Inc()
+	c.worker.counters.handoffs.Inc()
 	go c.read(l)
 }
 
@@ -113,6 +117,10 @@ func (c *Conn) postEventLocked(e Event) {
 		return
 	}
 	c.in.PushEvent(c.m.pools.arrivals.Event(int(e), c.m.clock.Now()), e == Accepted)
+	c.startHandlerLocked()
+}
+
+func (c *Conn) startHandlerLocked() {
 	if !c.in.Busy {
 		c.in.Busy = true
 		go c.handleWaiting()
@@ -122,6 +130,6 @@ func (c *Conn) postEventLocked(e Event) {
 func (c *Conn) dropWaitingLocked() {
 	if n := c.in.DropWaiting(); n > 0 {
 		c.m.counters.dropped.Add(uint64(n))
-		c.m.counters.inboxMessages.Add(-int64(n))
+		c.worker.counters.inboxMessages.Add(-int64(n))
 	}
 }

@@ -95,7 +95,7 @@ func (m *Message) Retain() *Message {
 	kept.Front, kept.Middle, kept.Data = a.Front, a.Middle, a.Data
 	kept.origin = origin{self: kept, arrival: a, conn: c, arrived: from.arrived, kind: from.kind&forHandler | retained}
 	if c != nil {
-		c.m.counters.countRetained(1, a.Size)
+		c.worker.counters.countRetained(1, a.Size)
 	}
 	if from.kind&forHandler != 0 {
 		a.Header.TID = c.noteRetained(m.TID, m.Priority)
@@ -114,7 +114,7 @@ func (m *Message) Release() {
 	tid, size := from.arrival.Header.TID, from.arrival.Size
 	from.arrival.Release()
 	if from.kind&retained != 0 && from.conn != nil {
-		from.conn.m.counters.countRetained(-1, -size)
+		from.conn.worker.counters.countRetained(-1, -size)
 	}
 	if from.kind&forHandler != 0 {
 		from.conn.noteReleased(tid)

@@ -55,11 +55,12 @@ type Messenger struct {
 	counters               counters
 	pools                  pools
 	sendBudget, recvBudget flow.Budget
-	watcher                watcher
+	workers                []*worker
 
-	mu    sync.Mutex // guards the next two; no other lock is taken under it
-	phase phase
-	conns map[*Conn]struct{} // until their socket and Handler are done too
+	mu         sync.Mutex // guards the next three; no other lock is taken under it
+	phase      phase
+	conns      map[*Conn]struct{} // until their socket and Handler are done too
+	pastIntake intake             // of the Conns that are gone
 
 	closeOnce sync.Once
 }
@@ -90,8 +91,9 @@ func newMessenger(options Options, windows bool) (*Messenger, error) {
 	p.arrivals.Memory, p.arrivals.Slack = &p.memory, &m.recvBudget.Slack
 	p.links.Memory, p.links.Arrivals, p.links.Clock = &p.memory, &p.arrivals, &m.clock
 
-	m.watcher.wake = make(chan struct{}, 1)
-	m.tasks.Go(func() { m.watcher.run(m.ctx) })
+	for _, w := range m.workers {
+		m.tasks.Go(func() { w.watcher.run(m.ctx) })
+	}
 	m.tasks.Go(m.patrol)
 	return m, nil
 }
@@ -119,7 +121,10 @@ func (m *Messenger) configure(windows bool) (config connect.Config, err error) {
 	if err := m.setFaults(o.Faults); err != nil {
 		return config, err
 	}
-	m.published, err = o.Counters.Add(m.counters.section())
+	for range o.Workers {
+		m.workers = append(m.workers, &worker{watcher: watcher{wake: make(chan struct{}, 1)}})
+	}
+	m.published, err = o.Counters.Add(m.section())
 	return config, err
 }
 
@@ -140,21 +145,31 @@ func (m *Messenger) adopt(c *Conn, replaces bool) (isDraining bool, err error) {
 	case !c.peer.Dialed && others >= m.options.MaxConns:
 		return false, fmt.Errorf("%w: Options.MaxConns is %d", errTooManyConns, m.options.MaxConns)
 	}
-	m.conns[c] = struct{}{}
+	m.conns[c], c.worker = struct{}{}, m.leastBusyLocked()
+	c.worker.conns++
 	m.counters.createdConns.Inc()
 	m.counters.activeConns.Add(1)
 	return m.phase == draining, nil
 }
 
+// forget is called under c's lock, once or more.
 func (m *Messenger) forget(c *Conn) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.conns, c)
+	if _, known := m.conns[c]; known {
+		delete(m.conns, c)
+		m.pastIntake.add(c.intake)
+		c.worker.conns--
+	}
 }
 
 func (m *Messenger) allConns() []*Conn {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	return m.connsLocked()
+}
+
+func (m *Messenger) connsLocked() []*Conn {
 	return slices.AppendSeq(make([]*Conn, 0, len(m.conns)), maps.Keys(m.conns))
 }
 

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/workers"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack"
 )
@@ -66,6 +67,11 @@ type Options struct {
 	// have no other message queued, and those are served in turn.
 	TotalSendBytes, TotalRecvBytes int
 
+	// Workers (ms_async_op_threads) is how many groups the Conns are kept in, so that
+	// many cores do not contend for one set of counters: one for every four of
+	// GOMAXPROCS, from 1 to 16. It does not limit how many Handlers run at once.
+	Workers int
+
 	// A lossless Conn redials at once, and then after pauses that double
 	// from InitialBackoff, 20 ms, to MaxBackoff, 5 s.
 	InitialBackoff, MaxBackoff time.Duration
@@ -76,7 +82,11 @@ type Options struct {
 func (o *Options) applyDefaults() error {
 	o.Name = cmp.Or(o.Name, "client.admin")
 	o.Logger = cmp.Or(o.Logger, slog.Default())
+	if o.Workers > workers.Most {
+		return fmt.Errorf("Options.Workers is %d; use 1 to %d, or 0 for the default", o.Workers, workers.Most)
+	}
 	return cmp.Or(
+		orDefault("Options.Workers", &o.Workers, workers.Default()),
 		orDefault("Options.HandshakeTimeout", &o.HandshakeTimeout, 10*time.Second),
 		orDefault("Options.MaxHandshakes", &o.MaxHandshakes, 1024),
 		orDefault("Options.MaxConns", &o.MaxConns, 65536),

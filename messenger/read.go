@@ -18,50 +18,62 @@ var errNotReading = errors.New("the connection has ended")
 // waits with the smallest stack that there is: that of a goroutine which has
 // done any work would be half the memory of an idle Conn.
 func (c *Conn) awaitInput(l *link.Link) {
-	if err := l.Reader.Fill(l.Socket); err != nil {
+	if err := l.Filled(l.Reader.Fill(l.Socket)); err != nil && err != link.ErrInterrupted { //nolint:errorlint // never wrapped
 		c.stopReading(l, err)
 		return
 	}
-	l.NoteFilled()
 	c.read(l)
 }
 
-// read has the reading role until the socket fails, or until the role is
-// passed on while the Handler runs here.
+// A turn is what has become of the reading role after one step.
+type turn uint8
+
+const (
+	stillReader turn = iota
+	passedOn
+	ownReply // passed on too, by a caller that has its reply
+)
+
+// read has the reading role until the socket fails, or until the role is passed on.
 func (c *Conn) read(l *link.Link) {
-	m, r := c.m, &l.Reader
 	for {
-		timed := r.Sampler.Next(&m.clock)
-		step, err := r.Next()
-		if timed.Picked() {
-			m.counters.recvTime.Add(timed.Estimate(m.clock.Now()))
-		}
-		switch {
-		case err != nil:
-		case step == msgr2.NeedInput:
-			if c.endBatch(l); r.Quiet && !r.Large {
-				r.Quiet, r.Spare = false, nil
-				go c.awaitInput(l)
-				return
-			}
-			err = c.fill(l)
-		case step == msgr2.Announced:
-			err = c.expect(l)
-		case step == msgr2.Aborted:
-			err = c.skipAborted(l)
-		case r.Frame.Tag != msgr2.TagMessage:
-			err = c.control(l)
-		default:
-			var stillReader bool
-			if stillReader, err = c.receive(l); !stillReader {
-				return
-			}
-		}
-		if err != nil {
+		switch turn, err := c.readStep(l); {
+		case turn != stillReader:
+			return
+		case err != nil && err != link.ErrInterrupted: //nolint:errorlint // never wrapped
 			c.stopReading(l, err)
 			return
 		}
 	}
+}
+
+// readStep takes one frame, or waits for more input.
+func (c *Conn) readStep(l *link.Link) (turn, error) {
+	r := &l.Reader
+	timed := r.Sampler.Next(&c.m.clock)
+	step, err := r.Next()
+	if timed.Picked() {
+		c.worker.counters.recvTime.Add(timed.Estimate(c.m.clock.Now()))
+	}
+	switch {
+	case err != nil:
+	case step == msgr2.NeedInput:
+		if c.endBatch(l); r.Quiet && !r.Large && l.Caller == nil {
+			r.Quiet, r.Spare = false, nil
+			go c.awaitInput(l)
+			return passedOn, nil
+		}
+		err = c.fill(l)
+	case step == msgr2.Announced:
+		err = c.expect(l)
+	case step == msgr2.Aborted:
+		err = c.skipAborted(l)
+	case r.Frame.Tag != msgr2.TagMessage:
+		err = c.control(l)
+	default:
+		return c.receive(l)
+	}
+	return stillReader, err
 }
 
 // endBatch writes what the batch gave rise to, before the reader waits for more.
@@ -124,6 +136,7 @@ func (c *Conn) skipAborted(l *link.Link) error {
 // A handoff is what the reader must do with a frame, once it has unlocked.
 type handoff struct {
 	tightenFirst bool
+	turn         turn
 	discard      *inbox.Arrival
 	reply        *inbox.Call
 	handle       *inbox.Arrival
@@ -131,12 +144,11 @@ type handoff struct {
 	err          error
 }
 
-// receive takes the message or fragment just decoded, and reports whether the
-// caller still has the reading role afterwards.
-func (c *Conn) receive(l *link.Link) (stillReader bool, err error) {
+// receive takes the message or fragment just decoded.
+func (c *Conn) receive(l *link.Link) (turn, error) {
 	if !c.windows {
 		if err := c.pay(l, l.Reader.BodySize(), l.Reader.Frame.Header.AckSeq); err != nil {
-			return true, err
+			return stillReader, err
 		}
 	}
 	a := l.TakeMessage()
@@ -151,19 +163,18 @@ func (c *Conn) receive(l *link.Link) (stillReader bool, err error) {
 	switch {
 	case next.handle != nil:
 		return c.handleInline(l, next.handle, next.timed), nil
-	case next.reply != nil:
-		l.Reader.WokeCallers = true
+	case next.reply != nil && next.turn != ownReply:
 		next.reply.Done <- struct{}{}
 	case next.discard != nil:
 		next.discard.Release()
 	}
-	return true, next.err
+	return next.turn, next.err
 }
 
 func (c *Conn) take(l *link.Link, a *inbox.Arrival, next *handoff) {
 	lane, more := c.laneOf(a.Header.TID), l.Reader.More()
 	c.mu.Lock()
-	if next.tightenFirst = lane == flow.Requests && c.in.Busy && !a.Tight(); !next.tightenFirst {
+	if next.tightenFirst = lane == flow.Requests && (c.in.Busy || l.Caller != nil) && !a.Tight(); !next.tightenFirst {
 		if whole := c.takeFrameLocked(l, a, lane, next); whole != nil {
 			c.deliverLocked(l, whole, lane, more, next)
 		}
@@ -203,7 +214,7 @@ func (c *Conn) tookLocked(l *link.Link, h *msgr2.Header, whole bool) {
 		c.in.Received = h.Seq
 	}
 	l.OwesAck = l.OwesAck || c.lossless || h.Flags&msgr2.WantsAck != 0
-	c.m.counters.countReceived(whole, l.Reader.Frame.WireSize, l.Secure())
+	c.intake.count(whole, l.Reader.Frame.WireSize, l.Secure())
 }
 
 // deliverLocked finds whom a whole message is for. more says that further input is at hand.
@@ -214,16 +225,20 @@ func (c *Conn) deliverLocked(l *link.Link, a *inbox.Arrival, lane flow.Lane, mor
 			break
 		}
 		c.in.Pass(a, lane)
-		next.reply.Reply, l.MoreToRead = a, more || l.Reader.WokeCallers
-		l.InBatch = l.InBatch || l.MoreToRead
+		next.reply.Reply = a
+		if next.turn = c.leaveReadingLocked(l, next.reply, more); next.turn == stillReader {
+			l.MoreToRead, l.Reader.WokeCallers = more || l.Reader.WokeCallers, true
+			l.InBatch = l.InBatch || l.MoreToRead
+		}
 		return
 	case c.m.options.Handler != nil:
 		if a.Header.TID&callBit != 0 {
 			c.in.Requests.Unanswered++
 		}
-		if c.in.Busy {
+		if l.LastRequest = a.At; c.in.Busy || l.Caller != nil { // a caller may hold what the Handler needs
 			c.in.Push(a)
-			c.m.counters.inboxPeak.Observe(c.m.counters.inboxMessages.Add(1))
+			c.m.counters.inboxPeak.Observe(c.worker.counters.inboxMessages.Add(1))
+			c.startHandlerLocked()
 			return
 		}
 		c.watchLocked(!l.InBatch)

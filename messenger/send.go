@@ -60,7 +60,8 @@ type sending struct {
 	outbox.Draft
 	isReply bool
 	call    *inbox.Call
-	caller  *Conn // whose Handler makes the call, if any
+	caller  *Conn      // whose Handler makes the call, if any
+	reads   *link.Link // set if the caller has taken its reading role
 }
 
 func (s *sending) draft(m *Message, tid uint64) {
@@ -178,6 +179,9 @@ func (c *Conn) queuedLocked(fx *effects) {
 
 // commitLocked follows the decision that s will be sent.
 func (c *Conn) commitLocked(s *sending) {
+	if l := c.link; l != nil && l.Vacant {
+		c.takeReadingLocked(l, s)
+	}
 	if s.call != nil {
 		c.openCallLocked(s.call)
 		c.deepenLocked(s.caller)

@@ -58,7 +58,7 @@ func (c *Conn) advanceLocked(fx *effects) {
 		}
 		if holding := c.holdsBackLocked(l); holding != c.waits.holdingBack {
 			if c.waits.holdingBack = holding; holding {
-				c.m.counters.recvWaits.Inc()
+				c.worker.counters.recvWaits.Inc()
 			}
 		}
 	}

@@ -33,7 +33,7 @@ func (c *Conn) awaitRoom(ctx context.Context, s *sending) error {
 	// Where there are windows, room for the reply to a call does not depend on the peer's Handler.
 	byHandler := (handler == c || s.isReply && c.in.Handles(s.Header.TID)) && (s.Lane == flow.Requests || !c.windows)
 	if waits {
-		c.m.counters.sendWaits.Inc()
+		c.worker.counters.sendWaits.Inc()
 		c.beginWaitLocked(byHandler)
 	}
 	c.mu.Unlock()

@@ -40,7 +40,7 @@ func (c *Conn) watchLocked(newBatch bool) {
 		return
 	}
 	c.watch = watchState{listed: true, newBatch: true}
-	w := &c.m.watcher
+	w := &c.worker.watcher
 	w.mu.Lock()
 	w.added = append(w.added, c)
 	w.mu.Unlock()

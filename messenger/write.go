@@ -58,7 +58,9 @@ func (c *Conn) writeOnce(l *link.Link, b *link.Batch) {
 	c.mu.Lock()
 	c.wroteLocked(l, b, result, &fx)
 	l.Writing = false
-	c.settleLocked(&fx)
+	if readerSettles := l.InBatch && c.link == l && !result.Framed && result.Left == 0 && c.out.Idle(); !readerSettles {
+		c.settleLocked(&fx)
+	}
 	c.mu.Unlock()
 	c.apply(&fx)
 }
@@ -100,7 +102,7 @@ func (c *Conn) writeAll(l *link.Link) {
 func (c *Conn) offer(l *link.Link, b *link.Batch) link.Result {
 	result := l.Offer(b)
 	if b.Timed.Picked() {
-		c.m.counters.sendTime.Add(b.Timed.Estimate(result.At))
+		c.worker.counters.sendTime.Add(b.Timed.Estimate(result.At))
 	}
 	return result
 }
@@ -127,8 +129,8 @@ func (c *Conn) wroteLocked(l *link.Link, b *link.Batch, result link.Result, fx *
 	c.out.Wrote(b.LastSeq)
 	c.out.Gate(flow.Requests).Leave(b.Room[flow.Requests])
 	c.out.Gate(flow.Replies).Leave(b.Room[flow.Replies])
-	m.counters.countSent(b.Messages, b.MessageBytes, l.Secure())
+	c.worker.counters.countSent(b.Messages, b.MessageBytes, l.Secure())
 	if b.Queued != 0 {
-		m.counters.sendQueue.Observe(m.clock.Now() - b.Queued)
+		c.worker.counters.sendQueue.Observe(m.clock.Now() - b.Queued)
 	}
 }

@@ -109,3 +109,12 @@ func (d *Distribution) Since(earlier *Distribution) *Distribution {
 	}
 	return diff
 }
+
+func (d *Distribution) add(other *Distribution) {
+	d.Sum += other.Sum
+	for row := range d.Buckets {
+		for col, n := range other.Buckets[row] {
+			d.Buckets[row][col] += n
+		}
+	}
+}

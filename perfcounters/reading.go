@@ -43,7 +43,7 @@ func (r Reading) since(reset Reading) Reading {
 }
 
 // A Value is a [*Counter], [*Gauge], [*Time], [*Average] or [*Histogram], one
-// of the function types, or the result of [HighWater.Of] or [LowWater.Of].
+// of the function types, or the result of [HighWater.Of], [LowWater.Of] or [Sum].
 type Value interface{ read() Reading }
 
 // A mark is a Value that a reset restarts.

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"runtime"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/workers"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/credit"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
@@ -125,7 +125,6 @@ type Options struct {
 const (
 	minPeerCredits = 8
 	maxPeerCredits = 255
-	maxWorkers     = 1024
 )
 
 // Effective returns the options that a Stack made from o runs with: every
@@ -190,7 +189,7 @@ func (o *Options) fillDefaults() {
 	o.PeerTimeout = cmp.Or(o.PeerTimeout, 180*time.Second)
 	o.RetryCount = cmp.Or(o.RetryCount, new(5))
 	o.RNRRetryCount = cmp.Or(o.RNRRetryCount, new(6))
-	o.Workers = cmp.Or(o.Workers, min(max(runtime.GOMAXPROCS(0)/4, 1), 16))
+	o.Workers = cmp.Or(o.Workers, workers.Default())
 	o.HandshakeTimeout = cmp.Or(o.HandshakeTimeout, 10*time.Second)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 }
@@ -230,8 +229,8 @@ func (o *Options) check() error {
 			bad("ms_async_rdma_%s is %d; use %d to %d", r.option, *r.value, r.low, r.high)
 		}
 	}
-	if o.Workers < 1 || o.Workers > maxWorkers {
-		bad("ms_async_op_threads is %d; use 1 to %d", o.Workers, maxWorkers)
+	if o.Workers < 1 || o.Workers > workers.Most {
+		bad("ms_async_op_threads is %d; use 1 to %d", o.Workers, workers.Most)
 	}
 	if o.Timeout < 0 {
 		bad("ms_async_rdma_timeout is %v; it must be positive", o.Timeout)

@@ -1,8 +1,6 @@
 package rdma
 
 import (
-	"time"
-
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/meter"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
@@ -31,25 +29,10 @@ func (st *Stack) addUp(describe func(*meter.Counters) perfcounters.Section) perf
 // sumOf adds up the workers' values. A mark or a GaugeFunc covers the whole stack already.
 func sumOf(values []perfcounters.Value) perfcounters.Value {
 	switch values[0].(type) {
-	case *perfcounters.Counter:
-		return perfcounters.CounterFunc(adder(values, (*perfcounters.Counter).Load))
-	case perfcounters.CounterFunc:
-		return perfcounters.CounterFunc(adder(values, func(f perfcounters.CounterFunc) uint64 { return f() }))
-	case *perfcounters.Gauge:
-		return perfcounters.GaugeFunc(adder(values, (*perfcounters.Gauge).Load))
-	case *perfcounters.Time:
-		return perfcounters.TimeFunc(adder(values, (*perfcounters.Time).Load))
+	case *perfcounters.Counter, perfcounters.CounterFunc, *perfcounters.Gauge, *perfcounters.Time:
+		return perfcounters.Sum(values[0], values[1:]...)
 	}
 	return values[0]
-}
-
-func adder[V any, N uint64 | int64 | time.Duration](values []perfcounters.Value, load func(V) N) func() N {
-	return func() (sum N) {
-		for _, v := range values {
-			sum += load(v.(V))
-		}
-		return sum
-	}
 }
 
 // total returns the sum of one gauge of every worker.

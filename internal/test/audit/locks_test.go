@@ -25,7 +25,7 @@ import (
 // cannot see the lock; those of their methods that break rule 3 are listed here.
 var notUnderTheLock = regexp.MustCompile(`options\.(Handler|OnEvent|Policy|Admit|Logger)|\bctx\.\w+$|^(waitError|handlerOf)$` + // the application's
 	`|\.(Release|Recycle|Empty|apply|applyApart)$` + // which may run its Recycle
-	`|\.(warn|Warn)$|\.log\.|\.Socket\.|\.(Offer|Continue|Fill|DiscardInput|Findings|Sleep|Wait)$|session\.Sync$` +
+	`|\.(warn|Warn)$|\.log\.|\.Socket\.|\.(Offer|Continue|Fill|Interrupt|DiscardInput|Findings|Sleep|Wait)$|session\.Sync$` +
 	`|\b(a|reply)\.(Tighten|Open)$|\.(Keep|Sum)$`)
 
 // exceptions are the calls that only look like those.

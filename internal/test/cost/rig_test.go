@@ -5,6 +5,7 @@ package cost
 import (
 	"context"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -21,6 +22,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // A setup says how the two ends of a rig are joined.
 type setup struct {
 	shm, lossless, secure bool
+	polling               time.Duration
 	wrap                  func(stack.Stack) stack.Stack
 }
 
@@ -35,37 +37,38 @@ type rig struct {
 
 func newRig(t *testing.T, s setup) *rig {
 	r := &rig{t: t, counters: new(perfcounters.Registry), replies: make(chan struct{}, 1024)}
-	var security messenger.Security
-	if s.secure {
-		security.Keyring = must(cephx.ParseKeyring([]byte("[client.cost]\nkey = AQAAAAAAAAAAABAAAAECAwQFBgcICQoLDA0ODw==\n")))
-	}
-	start := func(counters *perfcounters.Registry, handler messenger.Handler) *messenger.Messenger {
-		var transport stack.Stack = posix.New(posix.Options{})
-		if s.shm {
-			transport = must(rdma.New(rdma.Options{Provider: rdma.ProviderShm, Counters: counters}))
-		}
-		t.Cleanup(func() { transport.Close() })
-		options := messenger.Options{Name: "client.cost", Stack: transport, Counters: counters, Handler: handler, Security: security}
-		if s.wrap != nil {
-			options.Stack = s.wrap(transport)
-		}
-		if s.lossless {
-			options.Policy = func(messenger.Peer) messenger.Policy { return messenger.Policy{Delivery: messenger.Lossless} }
-		}
-		m := must(messenger.New(options))
-		t.Cleanup(func() { m.Close() })
-		return m
-	}
 	reply := &messenger.Message{Front: make([]byte, 64)}
-	server := start(new(perfcounters.Registry), func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
+	server := s.start(t, new(perfcounters.Registry), func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
 		if r.served != nil {
 			r.served(m)
 		}
 		_ = c.Reply(ctx, m.TID, reply) // the client would wait for ever
 	})
-	client := start(r.counters, func(context.Context, *messenger.Conn, *messenger.Message) { r.replies <- struct{}{} })
+	client := s.start(t, r.counters, func(context.Context, *messenger.Conn, *messenger.Message) { r.replies <- struct{}{} })
 	r.conn = must(client.Dial(t.Context(), must(server.Listen(t.Context(), "127.0.0.1:0")).String()))
 	return r
+}
+
+// start returns one end.
+func (s setup) start(t *testing.T, counters *perfcounters.Registry, handler messenger.Handler) *messenger.Messenger {
+	var transport stack.Stack = posix.New(posix.Options{})
+	if s.shm {
+		transport = must(rdma.New(rdma.Options{Provider: rdma.ProviderShm, Counters: counters, Polling: s.polling}))
+	}
+	t.Cleanup(func() { transport.Close() })
+	options := messenger.Options{Name: "client.cost", Stack: transport, Counters: counters, Handler: handler}
+	if s.secure {
+		options.Security.Keyring = must(cephx.ParseKeyring([]byte("[client.cost]\nkey = AQAAAAAAAAAAABAAAAECAwQFBgcICQoLDA0ODw==\n")))
+	}
+	if s.wrap != nil {
+		options.Stack = s.wrap(transport)
+	}
+	if s.lossless {
+		options.Policy = func(messenger.Peer) messenger.Policy { return messenger.Policy{Delivery: messenger.Lossless} }
+	}
+	m := must(messenger.New(options))
+	t.Cleanup(func() { m.Close() })
+	return m
 }
 
 func must[T any](value T, err error) T {

@@ -11,6 +11,7 @@ import (
 	"net"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
@@ -43,9 +44,10 @@ type Link struct {
 	ReadState
 	WriteState
 
-	shared   *Shared
-	encoder  *msgr2.Encoder
-	overlaps bool // there is a second core, so the peer may well run meanwhile
+	shared     *Shared
+	encoder    *msgr2.Encoder
+	overlaps   bool         // there is a second core, so the peer may well run meanwhile
+	interrupts atomic.Int32 // that no Fill has answered
 }
 
 // New returns the Link for a socket.

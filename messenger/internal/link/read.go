@@ -33,6 +33,8 @@ type ReadState struct {
 	PeerDone bool // it said goodbye
 	Carried  bool // an ack or a keepalive, which shows that the path works
 
+	Lone
+
 	// Only a peer without windows can make the reader pause.
 	Paused bool
 	Resume chan struct{} // capacity 1; made at the first pause
@@ -50,13 +52,17 @@ func (l *Link) Fill() error {
 	if r.Large {
 		l.shared.Arrivals.Tighten(r.Frame.Data, &r.tight)
 	}
-	err := r.Fill(l.Socket)
-	l.NoteFilled()
-	return err
+	return l.Filled(r.Fill(l.Socket))
 }
 
-// NoteFilled records the time of the input that has just been read.
-func (l *Link) NoteFilled() { l.Reader.filled = l.now() }
+// Filled takes the outcome of the Reader's Fill, and returns that of the Link's.
+func (l *Link) Filled(err error) error {
+	if err != nil {
+		return l.resume(err)
+	}
+	l.Reader.filled = l.now()
+	return nil
+}
 
 // Arrived returns how many bytes of the frame under way are here, at most.
 func (r *Reader) Arrived() int { return r.Frame.WireSize - r.Missing() }

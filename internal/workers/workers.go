@@ -1,0 +1,11 @@
+// Package workers has the one rule for ms_async_op_threads, which the messenger
+// and the RDMA stack both follow.
+package workers
+
+import "runtime"
+
+// Most is the largest number of workers.
+const Most = 1024
+
+// Default is one for every four processors, from 1 to 16.
+func Default() int { return min(max(runtime.GOMAXPROCS(0)/4, 1), 16) }
