@@ -124,7 +124,7 @@ func (f *footprint) add(p *probe, quantity string, value, bound float64) {
 }
 
 func (f *footprint) idle(ctx context.Context, p *probe, conns int, mostKiB float64) error {
-	if err := errors.Join(p.connect(ctx, 1, false), f.idleCPU(ctx, p, 1)); err != nil {
+	if err := errors.Join(p.connect(ctx, 1, false), f.idleCPU(ctx, p, 1, 1)); err != nil {
 		return err
 	}
 	grown, err := p.rise(ctx, askMemory, func() error { return errors.Join(p.connect(ctx, conns-1, false), pause(ctx, settleTime)) })
@@ -132,13 +132,13 @@ func (f *footprint) idle(ctx context.Context, p *probe, conns int, mostKiB float
 		return err
 	}
 	f.add(p, fmt.Sprintf("KiB for each of %d idle connections", conns), grown/1024/float64(conns-1), mostKiB)
-	return f.idleCPU(ctx, p, conns)
+	return f.idleCPU(ctx, p, conns, 1.5)
 }
 
-func (f *footprint) idleCPU(ctx context.Context, p *probe, conns int) error {
+func (f *footprint) idleCPU(ctx context.Context, p *probe, conns int, mostPercent float64) error {
 	used, err := p.rise(ctx, askCPU, func() error { return pause(ctx, f.idleTime) })
 	if err == nil {
-		f.add(p, fmt.Sprintf("%% of a core, with %d idle", conns), 100*used/float64(f.idleTime), 1)
+		f.add(p, fmt.Sprintf("%% of a core, with %d idle", conns), 100*used/float64(f.idleTime), mostPercent)
 	}
 	return err
 }

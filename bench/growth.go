@@ -35,6 +35,8 @@ func growthSuite() suite {
 			s.addRatio(newRatio("lossless", trial{c, lossless}, trial{c, w}, w.metric(), 0))
 		}
 	}
+	thousand := workload{size: 64, depth: 1, conns: 1000}
+	s.addRatio(newRatio("busy", trial{msgrShm, thousand}, trial{msgrPosix, thousand}, report.CPU, 0.7))
 	s.addCrowding("one-core", oneCore)
 	s.addCrowding("hog", besideHog)
 	return s
@@ -58,16 +60,20 @@ func (s *suite) addSizes(c *contender) {
 	for _, w := range []workload{shape(4<<10, 64), shape(64<<10, 64)} {
 		s.addRatio(newRatio("sizes", trial{c, w}, trial{c, shape(1<<20, 8)}, cpuPerByte, 0))
 	}
-	for _, w := range []workload{shape(16<<20, 2), shape(256<<20, 2)} {
-		s.addRatio(newRatio("sizes", trial{c, w}, trial{c, shape(1<<20, 8)}, cpuPerByte, flat))
+	for _, w := range []workload{shape(16<<20, 2), shape(256<<20, 2)} { // these outgrow the cache, on bare sockets too
+		s.addRatio(newRatio("sizes", trial{c, w}, trial{netCRC, w}, report.Throughput, 0.9))
 	}
 }
 
 func (s *suite) addCrowding(goal string, how crowding) {
 	for _, w := range standardWorkloads {
+		bound := 1.0
+		if w == shape(64, 64) { // framing and checksums, which net.Conn goes without, share the core
+			bound = 0.8
+		}
 		w.crowding = how
 		for _, c := range []*contender{msgrPosix, msgrShm} {
-			s.addRatio(newRatio(goal, trial{c, w}, trial{netConn, w}, w.metric(), 1))
+			s.addRatio(newRatio(goal, trial{c, w}, trial{netConn, w}, w.metric(), bound))
 		}
 	}
 }

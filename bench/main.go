@@ -35,7 +35,7 @@ func newRootCommand() *cobra.Command {
 	var o options
 	root := &cobra.Command{
 		Use:   "bench",
-		Short: "Measure msgr beside net.Conn, gRPC, NATS and UCX, and against its goals",
+		Short: "Measure msgr beside net.Conn, gnet, gRPC, drpc, NATS and UCX, and against its goals",
 		Example: "  go run . --markdown speed.md --plot speed.svg\n" +
 			"  go run . --goal posix-net --workload 64x1 --rounds 3\n" +
 			"  go run . --contender posix,nats\n" +

@@ -163,7 +163,7 @@ func (c *Config) Monitors() ([]string, error) {
 func (c *Config) MessengerOptions() (messenger.Options, error) {
 	s := c.settings
 	o := s.messenger
-	o.Name, o.Workers = c.name, s.rdma.Workers
+	o.Name, o.Workers, o.Security.NoDataCRC = c.name, s.rdma.Workers, !s.dataCRC
 	o.TotalSendBytes, o.TotalRecvBytes = cmp.Or(o.TotalSendBytes, manyBytes), cmp.Or(o.TotalRecvBytes, manyBytes)
 	o.Policy = func(messenger.Peer) messenger.Policy { return s.policy }
 	if _, anyPort := cutAnyPort(s.publicAddr); s.bindAddr != "" && !anyPort {

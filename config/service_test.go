@@ -177,7 +177,7 @@ func TestConfigCommands(t *testing.T) {
 	t.Setenv("MSGR_MS_TCP_RCVBUF", "128K")
 	startFrom(t, Sources{
 		Defaults: []string{"ms_tcp_rcvbuf=1K"}, Set: []string{"admin_socket=" + socket},
-		File: write(t, "a.conf", "[global]\nms tcp rcvbuf = 64K\nms crc data = false\nkey = secret"),
+		File: write(t, "a.conf", "[global]\nms tcp rcvbuf = 64K\nms crc header = false\nkey = secret"),
 	}, Program{})
 
 	wantReply(t, socket, "config show", `"ms_type":"async+posix"`, `"ms_tcp_rcvbuf":"131072"`)
@@ -187,7 +187,7 @@ func TestConfigCommands(t *testing.T) {
 	wantReply(t, socket, "config set ms_inject_delay_max 20 ms", `{"success":"ms_inject_delay_max = 0.02"}`)
 	wantReply(t, socket, "config diff", `{"diff":{"admin_socket":{"default":"","cmdline":"`+socket+`","final":"`+socket+`"},`+
 		`"ms_inject_delay_max":{"default":"1","override":"20 ms","final":"0.02"},`+
-		`"ms_tcp_rcvbuf":{"default":"0","program":"1K","file":"64K","env":"128K","final":"131072"}},"ignored":["ms_crc_data"]}`)
+		`"ms_tcp_rcvbuf":{"default":"0","program":"1K","file":"64K","env":"128K","final":"131072"}},"ignored":["ms_crc_header"]}`)
 	for words, want := range map[string]syscall.Errno{
 		"config get key":                    syscall.ENOENT,
 		"config help ms_typ":                syscall.ENOENT,

@@ -29,7 +29,7 @@ type settings struct {
 	adminSocket              string
 	metricsListen            string
 	routerListen             string
-	noDelay                  bool
+	noDelay, dataCRC         bool
 
 	admin     admin.Options
 	messenger messenger.Options
@@ -41,7 +41,7 @@ type settings struct {
 
 func defaultSettings(stacks map[string]StackFunc) *settings {
 	s := &settings{
-		stacks: stacks, stackType: posixStack, noDelay: true,
+		stacks: stacks, stackType: posixStack, noDelay: true, dataCRC: true,
 		admin: admin.Options{Mode: 0o600},
 		messenger: messenger.Options{
 			HandshakeTimeout: 10 * time.Second, MaxHandshakes: 1024, MaxConns: 65536,

@@ -52,6 +52,7 @@ func (s *settings) table() []group {
 			{"ms_client_mode", choiceList(&m.Security.DialModes, modes...), "The protection of frames when dialing, best first. If empty, secure under cephx and otherwise crc."},
 			{"ms_mon_client_mode", choiceList(&m.Security.MonitorModes, modes...), "The same toward a real Ceph monitor. If empty, ms_client_mode."},
 			{"ms_service_mode", choiceList(&m.Security.ListenModes, modes...), "The protection of frames when listening, likewise."},
+			{"ms_crc_data", boolean(&s.dataCRC), "In crc mode, give the Data of messages a checksum. It is left out only if both ends say false."},
 		}},
 		{title: "Limits and timeouts", options: []option{
 			{"ms_max_message_size", size(&p.MaxMessage, 1, math.MaxInt32), "The largest message."},

@@ -7,6 +7,7 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/flow"
 	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
+	"github.com/asyncmsgr/msgr/stack"
 )
 
 // msgr2 does not mark replies, so each end of a Conn calls with TIDs of its own.
@@ -39,11 +40,21 @@ func (c *Conn) laneOf(tid uint64) flow.Lane {
 // If ctx ends before req has begun to leave, req is taken back, and the error
 // matches [ErrNotSent]. A reply that comes after ctx has ended is dropped.
 func (c *Conn) Call(ctx context.Context, req *Message) (*Message, error) {
+	return c.call(ctx, req, nil)
+}
+
+func (c *Conn) call(ctx context.Context, req *Message, into *stack.Buffer) (*Message, error) {
 	call, ok := c.m.pools.calls.Get().(*inbox.Call)
 	if !ok {
 		call = &inbox.Call{Done: make(chan struct{}, 1)}
 	}
-	defer c.m.pools.calls.Put(call)
+	if into != nil {
+		call.Into = *into
+	}
+	defer func() {
+		call.Into, call.Reply, call.Err = stack.Buffer{}, nil, nil
+		c.m.pools.calls.Put(call)
+	}()
 	handler := handlerOf(ctx)
 	if call.ByHandler = handler == c; handler != nil {
 		handler.passReading()
@@ -57,18 +68,28 @@ func (c *Conn) Call(ctx context.Context, req *Message) (*Message, error) {
 	if s.reads == nil || !c.readReply(s.reads, call) {
 		c.awaitReply(ctx, call)
 	}
-	reply, err := call.Reply, call.Err
-	if call.Reply, call.Err = nil, nil; err != nil {
-		return nil, err
+	if call.Err != nil {
+		return nil, call.Err
 	}
-	if reply.Header.Flags&msgr2.ReplyTooLarge != 0 {
-		reply.Release()
-		return nil, outcomeUnknown(fmt.Errorf("%w: the peer's reply is over our Policy.MaxMessage of %d", ErrTooLarge, c.policy.MaxMessage))
+	if err := c.openReply(call.Reply, into); err != nil {
+		call.Reply.Release()
+		return nil, outcomeUnknown(err)
 	}
-	reply.Open()
 	m := c.m.pools.newMessage()
-	m.show(reply, c, callReply)
+	m.show(call.Reply, c, callReply)
 	return m, nil
+}
+
+func (c *Conn) openReply(reply *inbox.Arrival, into *stack.Buffer) error {
+	if reply.Header.Flags&msgr2.ReplyTooLarge != 0 {
+		return fmt.Errorf("%w: the peer's reply is over our Policy.MaxMessage of %d", ErrTooLarge, c.policy.MaxMessage)
+	}
+	if into == nil {
+		c.openMessage(reply)
+	} else if size := reply.OpenInto(*into); size > into.Len() {
+		return fmt.Errorf("%w: the reply has %d bytes of Data, and CallInto was given room for %d", ErrTooLarge, size, into.Len())
+	}
+	return nil
 }
 
 func (c *Conn) awaitReply(ctx context.Context, call *inbox.Call) {
@@ -115,7 +136,11 @@ func (c *Conn) failCallLocked(call *inbox.Call, cause error, unsent bool) {
 	if call.Err = outcomeUnknown(cause); unsent {
 		call.Err = notSent(cause)
 	}
-	call.Done <- struct{}{} // never waits
+	if !call.Written {
+		call.Done <- struct{}{} // never waits
+	} else if l := c.link; l != nil && l.Landing == call {
+		go l.Interrupt() // an earlier socket is being closed anyway
+	}
 }
 
 // failCallsLocked fails the calls of a Conn that has ended. A goodbye says

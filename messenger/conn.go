@@ -33,9 +33,9 @@ type Conn struct {
 	peerMaxMessage int
 	contexts       contexts
 
-	secure    atomic.Bool   // of the latest socket
-	peerDepth atomic.Uint32 // see deepenLocked
-	handled   *Message      // what the Handler is given; the handling role's own, and nil at rest
+	secure, sumsData atomic.Bool   // of the latest socket
+	peerDepth        atomic.Uint32 // see deepenLocked
+	handled          *Message      // what the Handler is given; the handling role's own, and nil at rest
 
 	mu         sync.Mutex // guards the rest, and the link's two states
 	out        outbox.Outbox
@@ -112,7 +112,7 @@ func (c *Conn) Alloc(n int) stack.Buffer {
 	c.mu.Lock()
 	l := c.link
 	c.mu.Unlock()
-	if l != nil {
+	if l != nil && !l.Secure() { // plain text stays out of the fabric's reach
 		if b, ok := l.Socket.Alloc(n); ok {
 			return b
 		}

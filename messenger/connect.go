@@ -12,6 +12,7 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/connect"
 	"github.com/asyncmsgr/msgr/messenger/internal/flow"
 	"github.com/asyncmsgr/msgr/messenger/internal/handshake"
+	"github.com/asyncmsgr/msgr/messenger/internal/link"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 	"github.com/asyncmsgr/msgr/stack"
 )
@@ -122,7 +123,13 @@ func (h host) Full() bool {
 	return h.phase == serving && len(h.conns) >= h.options.MaxConns
 }
 
-func (h host) Wrap(socket stack.Socket) stack.Socket { return &faultySocket{socket, h.Messenger} }
+func (h host) Wrap(socket stack.Socket) stack.Socket {
+	faulty := faultySocket{socket, h.Messenger}
+	if placer, ok := socket.(link.Placer); ok {
+		return &faultyPlacer{faulty, placer}
+	}
+	return &faulty
+}
 
 func (h host) CountHandshakes(delta int64) {
 	h.counters.handshakesPeak.Observe(h.counters.handshakes.Add(delta))

@@ -27,6 +27,7 @@ type ConnDump struct {
 	State    string `json:"state"` // "open", "reconnecting", "standby" (the peer must redial) or "closing"
 	Lossless bool   `json:"lossless"`
 	Mode     Mode   `json:"mode"`
+	DataCRC  bool   `json:"data_crc"` // the Data of the messages that we send has a checksum
 
 	// Socket has the stack, the provider, TCP_INFO, credits and chunks held.
 	// It is zero while there is no socket.
@@ -81,7 +82,7 @@ func (c *Conn) Dump() ConnDump {
 
 	age := func(since time.Duration) float64 { return clock.Age(now, since).Seconds() }
 	d := ConnDump{
-		Addr: addr.String(), Name: c.peer.String(), Peer: c.peer, State: c.state(status), Lossless: c.lossless, Mode: ModeCRC,
+		Addr: addr.String(), Name: c.peer.String(), Peer: c.peer, State: c.state(status), Lossless: c.lossless, Mode: ModeCRC, DataCRC: c.sumsData.Load(),
 		Sent: sends.Queued, Received: s.Messages, QueuedBytes: s.Unwritten, UnackedMessages: s.Unacked,
 		OldestSeconds: age(s.OldestSend), Waiters: s.Waiters, Calls: calls,
 		InboxMessages: s.Waiting, InboxBytes: s.Held, InboxOldestSeconds: age(s.OldestArrival),

@@ -5,3 +5,13 @@ func NewWithoutWindows(options Options) (*Messenger, error) { return newMessenge
 
 // ErrMessengerClosed is why a Conn ends at its own Messenger's Close.
 var ErrMessengerClosed = errMessengerClosed
+
+// ReadingIsVacant reports whether c's next Call would read its own reply.
+func ReadingIsVacant(c *Conn) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.link.Vacant
+}
+
+// WorkerOf returns c's worker.
+func WorkerOf(c *Conn) any { return c.worker }

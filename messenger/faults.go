@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
+	"github.com/asyncmsgr/msgr/messenger/internal/link"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -50,6 +51,18 @@ var errInjected = errors.New("injected socket failure")
 type faultySocket struct {
 	stack.Socket
 	m *Messenger
+}
+
+type faultyPlacer struct {
+	faultySocket
+	placer link.Placer
+}
+
+func (s *faultyPlacer) ReadInto(dst stack.Buffer) (int, error) {
+	if s.breaks() {
+		return 0, errInjected
+	}
+	return s.placer.ReadInto(dst)
 }
 
 func oneIn(n int) bool { return n > 0 && rand.IntN(n) == 0 }

@@ -74,12 +74,18 @@ func (c *Conn) handle(a *inbox.Arrival, timed clock.Sample, waitedFrom time.Dura
 	if a.Event != 0 {
 		m.options.OnEvent(ctx, c, Event(a.Event))
 	} else {
-		a.Open()
+		c.openMessage(a)
 		c.handled.show(a, c, forHandler)
 		m.options.Handler(ctx, c, c.handled)
 	}
 	if returned = true; timed.Picked() {
 		c.worker.counters.timeHandler(timed, waitedFrom, m.clock.Now())
+	}
+}
+
+func (c *Conn) openMessage(a *inbox.Arrival) {
+	if a.Open(); c.policy.AlignData {
+		a.Align()
 	}
 }
 

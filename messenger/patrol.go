@@ -133,6 +133,8 @@ func (c *Conn) enforceLocked(verdict health.Verdict, s *health.Snapshot) {
 func (c *Conn) tendLocked(s *health.Snapshot) {
 	c.in.Window(flow.Requests).Tick(c.windows)
 	c.in.Window(flow.Replies).Tick(c.windows)
+	c.out.Gate(flow.Requests).Tick()
+	c.out.Gate(flow.Replies).Tick()
 	c.sampler.queue.Hurry()
 	c.sampler.write.Hurry()
 	c.sampler.ack.Hurry()

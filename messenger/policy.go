@@ -64,6 +64,11 @@ type Policy struct {
 	// Handler. Order holds within one Priority, and the reply to a Call has at
 	// least that of its request. Without it, messages are never reordered.
 	ByPriority bool
+
+	// AlignData makes the Data of each message received fit for O_DIRECT: every
+	// piece starts at a multiple of 4 KiB in memory, and all but the last have
+	// such a length. Large messages are read that way, and others are copied.
+	AlignData bool
 }
 
 func (p *Policy) applyDefaults() error {

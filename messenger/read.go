@@ -66,6 +66,8 @@ func (c *Conn) readStep(l *link.Link) (turn, error) {
 		err = c.fill(l)
 	case step == msgr2.Announced:
 		err = c.expect(l)
+	case step == msgr2.DataNext:
+		c.place(l)
 	case step == msgr2.Aborted:
 		err = c.skipAborted(l)
 	case r.Frame.Tag != msgr2.TagMessage:
@@ -86,6 +88,9 @@ func (c *Conn) endBatch(l *link.Link) {
 	}
 	var fx effects
 	c.mu.Lock()
+	if l.Landing != nil && !c.in.Calls.Has(l.Landing) {
+		c.letGoLocked(l)
+	}
 	l.EndBatch()
 	c.settleAndWriteLocked(&fx)
 	c.mu.Unlock()
@@ -174,6 +179,11 @@ func (c *Conn) receive(l *link.Link) (turn, error) {
 func (c *Conn) take(l *link.Link, a *inbox.Arrival, next *handoff) {
 	lane, more := c.laneOf(a.Header.TID), l.Reader.More()
 	c.mu.Lock()
+	if l.Landing != nil {
+		c.letGoLocked(l)
+	} else if l.ExpectsBulk && a.Size <= msgr2.SmallMessage && a.Header.Flags&msgr2.Continues == 0 {
+		l.ExpectsBulk = false
+	}
 	if next.tightenFirst = lane == flow.Requests && (c.in.Busy || l.Caller != nil) && !a.Tight(); !next.tightenFirst {
 		if whole := c.takeFrameLocked(l, a, lane, next); whole != nil {
 			c.deliverLocked(l, whole, lane, more, next)
@@ -225,7 +235,10 @@ func (c *Conn) deliverLocked(l *link.Link, a *inbox.Arrival, lane flow.Lane, mor
 			break
 		}
 		c.in.Pass(a, lane)
-		next.reply.Reply = a
+		if next.reply.Reply = a; next.reply.Written { // by the reader of an earlier socket, who will signal
+			next.reply = nil
+			return
+		}
 		if next.turn = c.leaveReadingLocked(l, next.reply, more); next.turn == stillReader {
 			l.MoreToRead, l.Reader.WokeCallers = more || l.Reader.WokeCallers, true
 			l.InBatch = l.InBatch || l.MoreToRead
@@ -254,6 +267,11 @@ func (c *Conn) deliverLocked(l *link.Link, a *inbox.Arrival, lane flow.Lane, mor
 
 func (c *Conn) stopReading(l *link.Link, cause error) {
 	defer c.m.tasks.Done()
+	if l.Landing != nil {
+		c.mu.Lock()
+		c.letGoLocked(l)
+		c.mu.Unlock()
+	}
 	switch cause = l.StopReading(cause); {
 	case errors.Is(cause, msgr2.ErrChecksum):
 		c.m.counters.checksumErrors.Inc()

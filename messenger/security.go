@@ -43,6 +43,11 @@ type Security struct {
 	// Msgr20 offers only the older frame layout, msgr2.0. Without it that
 	// layout is still spoken to peers that know no other.
 	Msgr20 bool
+
+	// NoDataCRC (ms_crc_data = false) leaves out the checksum of a message's Data,
+	// if the peer asks for that too. The other parts keep theirs. Ceph cannot be
+	// asked: it gets every checksum, and none of its own is checked.
+	NoDataCRC bool
 }
 
 func (s *Security) handshaker(name string, windows bool) (*handshake.Handshaker, error) {
@@ -50,7 +55,7 @@ func (s *Security) handshaker(name string, windows bool) (*handshake.Handshaker,
 	modes := map[Mode]handshake.Mode{ModeCRC: handshake.ModeCRC, ModeSecure: handshake.ModeSecure}
 	var err error
 	config := handshake.Config{
-		Entity: name, Keyring: s.Keyring, Revision0: s.Msgr20, Windows: windows,
+		Entity: name, Keyring: s.Keyring, Revision0: s.Msgr20, Windows: windows, NoDataSum: s.NoDataCRC,
 		ClientMethods: translate(s.DialAuth, methods, &err), ServerMethods: translate(s.ListenAuth, methods, &err),
 		ClientModes: translate(s.DialModes, modes, &err), ServerModes: translate(s.ListenModes, modes, &err),
 		MonitorModes: translate(s.MonitorModes, modes, &err),

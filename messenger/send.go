@@ -79,7 +79,7 @@ func (c *Conn) send(ctx context.Context, s *sending) error {
 		return notSent(fmt.Errorf("%w: %d bytes, and Policy.MaxMessage is %d", ErrTooLarge, s.Size, c.policy.MaxMessage))
 	case s.Size > c.peerMaxMessage:
 		return notSent(fmt.Errorf("%w: %d bytes, and the peer's Policy.MaxMessage is %d", ErrTooLarge, s.Size, c.peerMaxMessage))
-	case s.Size > msgr2.TinyBody && c.out.Whole(s.Size) && !c.secure.Load():
+	case s.Size > msgr2.TinyBody && c.out.Whole(s.Size) && c.sumsData.Load():
 		s.Body.Sum() // here, while the writer is busy with others
 	}
 	var ended error

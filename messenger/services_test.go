@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -27,6 +28,7 @@ import (
 //   - a request runs at most once, and never after ErrNotSent;
 //   - when Shutdown returns nil, all that ran there was answered, and all that it sent has arrived;
 //   - messages keep their order within a priority, and across priorities unless a Policy says otherwise;
+//   - nothing writes to the memory of a CallInto that has returned;
 //   - the budgets hold, and are empty at the end;
 //   - a Logger that blocks changes none of this.
 //
@@ -57,6 +59,8 @@ type fleet struct {
 	jobs    []*job
 	conns   []*messenger.Conn
 	runs    int
+
+	takenBack [][]byte // from CallInto, and zeroed
 }
 
 // A server is one life of a process.
@@ -93,6 +97,7 @@ type plan struct {
 	route                []int // the hosts after this one
 	hop                  int
 	call, retain, borrow bool
+	into                 bool // by CallInto
 	size, replySize      int
 	priority             uint16
 	pause, patience      time.Duration
@@ -127,8 +132,10 @@ func (f *fleet) draw(host int) *server {
 	r := f.random
 	limit := func() int { return 1 + r.IntN(f.largest<<3>>r.IntN(7)) }
 	s := &server{host: host, windows: !f.mixed || r.IntN(2) == 0, out: make(map[[2]int]*messenger.Conn)}
-	s.policy = messenger.Policy{Delivery: f.delivery, SendBytes: limit(), RecvBytes: limit(), ByPriority: r.IntN(3) == 0, StallTimeout: 5 * time.Second}
+	s.policy = messenger.Policy{Delivery: f.delivery, SendBytes: limit(), RecvBytes: limit(), StallTimeout: 5 * time.Second}
+	s.policy.ByPriority, s.policy.AlignData = r.IntN(3) == 0, r.IntN(4) == 0
 	s.options = messenger.Options{TotalSendBytes: limit(), TotalRecvBytes: limit(), MaxBackoff: 100 * time.Millisecond, Logger: slog.New(slog.DiscardHandler)}
+	s.options.Workers, s.options.Security.NoDataCRC = 1+r.IntN(2), r.IntN(2) == 0
 	if f.mixed { // without windows, only limits that hold all the traffic are safe
 		s.policy.SendBytes, s.policy.RecvBytes, s.options.TotalSendBytes, s.options.TotalRecvBytes = 1<<30, 1<<30, 0, 0
 	}
@@ -190,6 +197,11 @@ func (f *fleet) run() {
 	time.Sleep(2 * time.Second) // for handlers in their pause
 	synctest.Wait()
 	f.checkJobs()
+	for _, memory := range f.takenBack {
+		if bytes.Count(memory, []byte{0}) != len(memory) {
+			f.t.Error("memory was written after its CallInto had returned")
+		}
+	}
 }
 
 func (f *fleet) act() {
@@ -214,6 +226,7 @@ func (f *fleet) drawPlan(to int) plan {
 	r := f.random
 	size := func() int { return r.IntN(f.largest>>(r.IntN(2)*r.IntN(12)) + 1) }
 	p := plan{call: r.IntN(4) > 0, retain: r.IntN(4) == 0, borrow: r.IntN(2) == 0, size: size(), replySize: size(), priority: uint16(r.IntN(2) * r.IntN(7))}
+	p.into = r.IntN(3) == 0
 	for at := to; !f.mixed && len(p.route) < mostHops-1 && r.IntN(2) == 0; {
 		at = (at + 1 + r.IntN(len(simulatedHosts)-1)) % len(simulatedHosts)
 		p.route = append(p.route, at)
@@ -236,6 +249,9 @@ func (f *fleet) startTraffic(from, to int) {
 		plans := make([]plan, 1+r.IntN(3))
 		for i := range plans {
 			plans[i] = f.drawPlan(to)
+		}
+		if r.IntN(8) == 0 { // enough to have the caller read its own replies
+			plans = append(slices.Repeat([]plan{{call: true}}, 10), plans...)
 		}
 		f.work.Go(func() {
 			var s *server
@@ -329,7 +345,7 @@ func (f *fleet) send(ctx context.Context, s *server, c *messenger.Conn, p plan, 
 	var err error
 	if m := f.message(id, p.size, p); !p.call {
 		err = c.Send(ctx, m)
-	} else if m, err = c.Call(ctx, m); err == nil {
+	} else if m, err = f.call(ctx, c, m, p); err == nil {
 		if got := f.idOf(m, func(uint64) int { return p.replySize }); got != id {
 			f.t.Errorf("job %d got the reply to %d", id, got)
 		}
@@ -339,12 +355,28 @@ func (f *fleet) send(ctx context.Context, s *server, c *messenger.Conn, p plan, 
 	return j
 }
 
+func (f *fleet) call(ctx context.Context, c *messenger.Conn, m *messenger.Message, p plan) (*messenger.Message, error) {
+	if !p.into {
+		return c.Call(ctx, m)
+	}
+	memory := make([]byte, p.replySize)
+	reply, err := c.CallInto(ctx, m, stack.Borrow(memory))
+	if err != nil {
+		clear(memory)
+		f.note(func() { f.takenBack = append(f.takenBack, memory) })
+	}
+	return reply, err
+}
+
 func (f *fleet) handle(ctx context.Context, s *server, c *messenger.Conn, m *messenger.Message) {
 	var j *job
 	id := f.idOf(m, func(id uint64) int {
 		f.note(func() { j = f.jobs[id] })
 		return j.size
 	})
+	if s.policy.AlignData {
+		wantPages(f.t, m.Data)
+	}
 	f.note(func() {
 		if j.ranAt != nil || m.IsCall() != j.call {
 			f.t.Errorf("job %d ran twice, or as the wrong kind", id)

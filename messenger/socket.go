@@ -18,6 +18,7 @@ func (c *Conn) attachLocked(a *connect.Attachment, l *link.Link) {
 	l.Writer = func() { c.writeAll(l) }
 	c.link, c.remoteAddr = l, l.Remote
 	c.secure.Store(l.Secure())
+	c.sumsData.Store(l.SumsData())
 	c.health.Restart(m.clock.Now())
 	c.ackLocked(a.PeerHas)
 	c.out.Rewind()

@@ -1,6 +1,7 @@
 package perfcounters
 
 import (
+	"reflect"
 	"sync"
 	"testing"
 	"time"
@@ -107,4 +108,28 @@ func BenchmarkObserveLatency(b *testing.B) {
 			timer.Update(d)
 		}
 	})
+}
+
+func TestSumAddsUpEachKind(t *testing.T) {
+	var parts [3]everyValue
+	var whole everyValue
+	for i := range parts {
+		for _, v := range []*everyValue{&parts[i], &whole} {
+			d := time.Millisecond << i
+			v.counter.Add(uint64(d))
+			v.gauge.Add(-int64(d))
+			v.time.Add(d)
+			v.average.Observe(d)
+			v.histogram.Observe(d)
+		}
+	}
+	values := func(v *everyValue) []Value { return []Value{&v.counter, &v.gauge, &v.time, &v.average, &v.histogram} }
+	for i, want := range values(&whole) {
+		total := Sum(values(&parts[0])[i], values(&parts[1])[i], values(&parts[2])[i])
+		for range 2 { // reading changes no part
+			if got := total.read(); !reflect.DeepEqual(got, want.read()) {
+				t.Errorf("got %+v, want %+v", got, want.read())
+			}
+		}
+	}
 }

@@ -21,6 +21,7 @@ func TestLabSameAsOnShm(t *testing.T) {
 		{"inqueue", inqueueOnEveryWayBack},
 		{"credits add up", creditsAddUp},
 		{"each path", eachPathIsCounted},
+		{"read into", readIntoCopiesNothing},
 		{"boundaries", sizesAroundEachBoundary},
 		{"hundred windows", hundredWindowsBothWays},
 		{"window", windowFollowsTheTraffic},

@@ -6,6 +6,7 @@ import (
 
 	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
 func (s *socket) Read(p []byte) (int, error) {
@@ -13,6 +14,21 @@ func (s *socket) Read(p []byte) (int, error) {
 		return 0, nil
 	}
 	r := stream.Reading{Limit: len(p), Into: p}
+	err := s.read(&r)
+	return r.N, err
+}
+
+// ReadInto is Read, with large pieces pulled straight into dst if the provider can
+// reach it. It waits for such a pull past a deadline or Close, so that nothing
+// writes to dst once it has returned.
+func (s *socket) ReadInto(dst stack.Buffer) (int, error) {
+	if dst.Len() == 0 {
+		return 0, nil
+	}
+	r := stream.Reading{Limit: dst.Len(), Into: dst.Bytes()}
+	if r.Region, r.Off = s.arena.Find(dst); r.Region == nil && s.device.limits.ReadsAnywhere {
+		r.Region = &verbs.Region{Mem: dst.Bytes()}
+	}
 	err := s.read(&r)
 	return r.N, err
 }
@@ -29,11 +45,11 @@ func (s *socket) ReadBuffers(dst stack.Buffers, limit int) (stack.Buffers, error
 func (s *socket) read(r *stream.Reading) error {
 	for first := true; ; first = false {
 		s.mu.Lock()
-		for first && s.reader.taken {
-			s.reader.free.Wait()
+		if first && s.reader.taken {
+			s.reader.awaitTurn()
 		}
 		step, err := stream.Done, os.ErrDeadlineExceeded
-		if !s.reader.expired {
+		if !s.reader.expired || s.stream.Placing() {
 			step, err = s.stream.Read(r)
 		}
 		if step == stream.Wait {

@@ -42,8 +42,9 @@ type socket struct {
 type side struct {
 	// taken is set while a call has let go of the lock and will be back. Other
 	// calls wait for free, so that their bytes do not come between its own.
-	taken bool
-	free  sync.Cond
+	taken   bool
+	waiters int
+	free    sync.Cond
 
 	expired  bool
 	deadline *time.Timer // nil unless one is pending
@@ -51,10 +52,19 @@ type side struct {
 
 // setTaken notes whether the call that has the lock will be back.
 func (h *side) setTaken(taken bool) {
-	if h.taken && !taken {
+	if h.waiters > 0 && !taken {
 		h.free.Broadcast()
 	}
 	h.taken = taken
+}
+
+// awaitTurn returns once no other call has taken the side.
+func (h *side) awaitTurn() {
+	for h.taken {
+		h.waiters++
+		h.free.Wait()
+		h.waiters--
+	}
 }
 
 // update runs change on the stream, for callers that are not on the way of a message.

@@ -20,12 +20,12 @@ func (s *socket) TryWriteBuffers(src stack.Buffers) (int64, error) { return s.wr
 
 func (s *socket) write(src stack.Buffers, mayWait bool) (int64, error) {
 	s.mu.Lock()
-	for s.writer.taken {
+	if s.writer.taken {
 		if !mayWait {
 			s.mu.Unlock()
 			return 0, nil
 		}
-		s.writer.free.Wait()
+		s.writer.awaitTurn()
 	}
 	sent := len(src) == 1 && !s.writer.expired && s.stream.WriteRecord(src[0].Bytes())
 	s.writer.taken = !sent

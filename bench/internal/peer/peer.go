@@ -6,6 +6,7 @@ package peer
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"math/rand/v2"
 	"time"
 
@@ -27,7 +28,13 @@ type Shape struct {
 func Serve(name string, s Shape) (string, error) {
 	switch name {
 	case "net", "net-inline":
-		return serveNet(s)
+		return serveNet(s, nil)
+	case "net-crc":
+		return serveNet(s, crc32.MakeTable(crc32.Castagnoli))
+	case "gnet":
+		return serveGnet(s)
+	case "drpc":
+		return serveDRPC(s)
 	case "grpc-unary", "grpc-stream":
 		return serveGRPC(s)
 	case "nats":
@@ -45,7 +52,10 @@ func Serve(name string, s Shape) (string, error) {
 func Drive(name, addr string, s Shape, d time.Duration, cpu func() (time.Duration, error)) (load.Result, error) {
 	mixed := func(addr string, l *loop) error { return driveMixed(name, addr, l) }
 	drive, found := map[string]func(string, *loop) error{
-		"net": driveNet, "net-inline": driveNetInline, "grpc-unary": driveGRPCUnary, "grpc-stream": driveGRPCStream, "nats": driveNATS,
+		"net":     func(addr string, l *loop) error { return driveNet(addr, l, nil) },
+		"net-crc": func(addr string, l *loop) error { return driveNet(addr, l, crc32.MakeTable(crc32.Castagnoli)) },
+		"gnet":    driveGnet, "drpc": driveDRPC,
+		"net-inline": driveNetInline, "grpc-unary": driveGRPCUnary, "grpc-stream": driveGRPCStream, "nats": driveNATS,
 		MixedPosix: mixed, MixedShm: mixed,
 	}[name]
 	if !found {

@@ -26,7 +26,7 @@ import (
 var notUnderTheLock = regexp.MustCompile(`options\.(Handler|OnEvent|Policy|Admit|Logger)|\bctx\.\w+$|^(waitError|handlerOf)$` + // the application's
 	`|\.(Release|Recycle|Empty|apply|applyApart)$` + // which may run its Recycle
 	`|\.(warn|Warn)$|\.log\.|\.Socket\.|\.(Offer|Continue|Fill|Interrupt|DiscardInput|Findings|Sleep|Wait)$|session\.Sync$` +
-	`|\b(a|reply)\.(Tighten|Open)$|\.(Keep|Sum)$`)
+	`|\b(a|reply)\.(Tighten|Open|OpenInto|Align)$|\.(Keep|Sum)$`)
 
 // exceptions are the calls that only look like those.
 var exceptions = []string{"advanceLocked: c.flushes.Empty", "noteReleased: c.in.Requests.Release"}
@@ -179,7 +179,7 @@ func (k lockCheck) call(name string, s lockState) {
 		k.fault(s, "takes a lock that is not its own")
 	case name == "c.mu.Unlock":
 		k.fault(s, "unlocks what it did not lock")
-	case !s.held && strings.HasSuffix(name, "Locked"):
+	case !s.held && strings.HasSuffix(name, "Locked") && !strings.HasPrefix(name, "m."): // those have the Messenger's
 		k.fault(s, "calls %s without the lock", name)
 	case !s.held:
 	case name == "c.mu.Lock" || notUnderTheLock.MatchString(name) && !slices.Contains(exceptions, s.f.Name.Name+": "+name):

@@ -23,8 +23,8 @@ func spanOf(b stack.Buffer) span {
 
 // A spy notes the memory that passes between messengers and their sockets.
 type spy struct {
-	mu            sync.Mutex
-	written, lent []span
+	mu                    sync.Mutex
+	written, lent, filled []span
 }
 
 func (s *spy) note(list *[]span, pieces stack.Buffers, n int) {
@@ -85,6 +85,12 @@ func (s spiedSocket) ReadBuffers(dst stack.Buffers, limit int) (stack.Buffers, e
 	return all, err
 }
 
+func (s spiedSocket) Read(p []byte) (int, error) {
+	n, err := s.Socket.Read(p)
+	s.spy.note(&s.spy.filled, stack.Buffers{stack.Borrow(p)}, n)
+	return n, err
+}
+
 // The writes are noted first, since the reply may come before they return.
 func (s spiedSocket) WriteBuffers(src stack.Buffers) (int64, error) {
 	s.spy.note(&s.spy.written, src, src.Len())
@@ -128,10 +134,60 @@ func TestMessengerCopiesNoBulkData(t *testing.T) {
 			}
 			// One piece fills the first window, and one is the rest.
 			for counter, want := range map[string]uint64{"read_chunk_count": 2, "nomsg_call_count": 0} {
-				if got, _ := r.counters.Read("AsyncMessenger::RDMAWorker-0", counter); got.Count != want {
-					t.Errorf("%s = %d, want %d", counter, got.Count, want)
+				if got := r.count(counter); got != want {
+					t.Errorf("%s = %d, want %d", counter, got, want)
 				}
 			}
 		})
+	}
+}
+
+const bulk = 4 << 20
+
+// A read for a frame's header may bring a few bytes of its data along.
+func TestBulkIsReadIntoPlaceOnTCP(t *testing.T) {
+	for name, call := range map[string]func(*rig) (*messenger.Message, error){
+		"CallInto": func(r *rig) (*messenger.Message, error) {
+			return r.conn.CallInto(t.Context(), ping(), stack.Borrow(make([]byte, bulk)))
+		},
+		"AlignData": func(r *rig) (*messenger.Message, error) { return r.conn.Call(t.Context(), ping()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			spy := new(spy)
+			r := newRig(t, setup{replySize: bulk, aligned: name == "AlignData", wrap: func(inner stack.Stack) stack.Stack { return spiedStack{inner, spy} }})
+			reply := must(call(r))
+			defer reply.Release()
+			copied, most := bulk, bulk/1000
+			for _, piece := range reply.Data {
+				copied -= spy.within(&spy.filled, piece)
+			}
+			if name == "AlignData" {
+				most = 256 << 10 // what is read ahead of the first frame, and fragments too small to place
+			} else {
+				most += 64 << 10 // such a fragment, at the end
+			}
+			if copied > most {
+				t.Errorf("%d of %d bytes were copied, want at most %d", copied, bulk, most)
+			}
+		})
+	}
+}
+
+func TestCallIntoIsPulledIntoPlaceOnRDMA(t *testing.T) {
+	r := newRig(t, setup{shm: true, replySize: bulk})
+	memory := r.conn.Alloc(bulk)
+	defer memory.Release()
+	must(r.conn.CallInto(t.Context(), ping(), memory)).Release()
+	// Only what is pulled into a chunk passes through the receive queue.
+	if pulled, chunks := r.count("rx_pulled_bytes"), r.count("rx_chunks"); pulled < bulk-64<<10 || chunks > 32 || r.count("fixup_copy_count") > 64<<10 {
+		t.Errorf("%d bytes were pulled, %d chunks used, and %d bytes copied", pulled, chunks, r.count("fixup_copy_count"))
+	}
+}
+
+func TestSecureModeSealsIntoRegisteredMemory(t *testing.T) {
+	r := newRig(t, setup{shm: true, secure: true})
+	r.call(&messenger.Message{Data: stack.Buffers{stack.Borrow(make([]byte, bulk))}})
+	if staged, copied := r.count("nomsg_call_count"), r.count("pullup_copy_count"); staged > 0 || copied > bulk/20 {
+		t.Errorf("%d pieces were staged, and %d bytes copied", staged, copied)
 	}
 }

@@ -21,9 +21,10 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // A setup says how the two ends of a rig are joined.
 type setup struct {
-	shm, lossless, secure bool
-	polling               time.Duration
-	wrap                  func(stack.Stack) stack.Stack
+	shm, lossless, secure, aligned bool
+	replySize                      int // of Data
+	polling                        time.Duration
+	wrap                           func(stack.Stack) stack.Stack
 }
 
 // A rig is a client whose every message gets a short reply.
@@ -38,6 +39,9 @@ type rig struct {
 func newRig(t *testing.T, s setup) *rig {
 	r := &rig{t: t, counters: new(perfcounters.Registry), replies: make(chan struct{}, 1024)}
 	reply := &messenger.Message{Front: make([]byte, 64)}
+	if s.replySize > 0 {
+		reply.Data = stack.Buffers{stack.Borrow(make([]byte, s.replySize))}
+	}
 	server := s.start(t, new(perfcounters.Registry), func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
 		if r.served != nil {
 			r.served(m)
@@ -63,9 +67,11 @@ func (s setup) start(t *testing.T, counters *perfcounters.Registry, handler mess
 	if s.wrap != nil {
 		options.Stack = s.wrap(transport)
 	}
+	policy := messenger.Policy{AlignData: s.aligned}
 	if s.lossless {
-		options.Policy = func(messenger.Peer) messenger.Policy { return messenger.Policy{Delivery: messenger.Lossless} }
+		policy.Delivery = messenger.Lossless
 	}
+	options.Policy = func(messenger.Peer) messenger.Policy { return policy }
 	m := must(messenger.New(options))
 	t.Cleanup(func() { m.Close() })
 	return m
@@ -91,3 +97,16 @@ func (r *rig) exchange(m *messenger.Message, depth int) {
 }
 
 func (r *rig) call(m *messenger.Message) { must(r.conn.Call(r.t.Context(), m)).Release() }
+
+func ping() *messenger.Message {
+	return &messenger.Message{Data: stack.Buffers{stack.Borrow(make([]byte, 64))}}
+}
+
+// count reads a counter of the client's RDMA stack.
+func (r *rig) count(name string) uint64 {
+	reading, found := r.counters.Read("AsyncMessenger::RDMAWorker-0", name)
+	if !found {
+		r.t.Fatalf("no counter %s", name)
+	}
+	return reading.Count
+}

@@ -3,6 +3,7 @@
 package cost
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -20,7 +21,6 @@ import (
 	"github.com/asyncmsgr/msgr/internal/bench/child"
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/messenger"
-	"github.com/asyncmsgr/msgr/stack"
 )
 
 var tell = flag.Bool("story", false, "have TestSteps list each step")
@@ -34,16 +34,16 @@ const (
 
 // One end of a 64 B ping-pong is stepped from one read to the next, which is half
 // of a round trip. Each read finds its message, so no waiting is counted. The
-// figures have a tenth to spare, and should fall whenever the counts do.
+// bounds leave a little room for the runtime, and should fall whenever the counts do.
 func TestSteps(t *testing.T) {
 	for name, tt := range map[string]struct {
 		setup
 		call bool
 		most counts
 	}{
-		"shm_Send": {setup{shm: true}, false, counts{}},
-		"shm_Call": {setup{shm: true}, true, counts{}},
-		"tcp_Send": {setup{}, false, counts{}},
+		"shm_Send": {setup{shm: true}, false, counts{7800, 56, 12, 2}},
+		"shm_Call": {setup{shm: true}, true, counts{8700, 54, 11, 2}},
+		"tcp_Send": {setup{}, false, counts{6100, 30, 6, 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if addr := os.Getenv(steppedVariable); addr != "" {
@@ -66,10 +66,6 @@ func TestSteps(t *testing.T) {
 
 // The child keeps these for the parent, which finds them at the same addresses.
 var trips, lastTrip uint64
-
-func ping() *messenger.Message {
-	return &messenger.Message{Data: stack.Buffers{stack.Borrow(make([]byte, 64))}}
-}
 
 // pingUntilKilled is the child. Once warm, it names its thread and stops itself.
 func pingUntilKilled(t *testing.T, s setup, addr string, call bool) {
@@ -131,7 +127,7 @@ func shortestTurn(t *testing.T, s setup) []instruction {
 	defer stepped.release()
 	stepped.clock = stepped.peek(&lastTrip) + uint64(time.Microsecond)
 	var turns [][]instruction
-	for len(turns) < 4 { // the first is only part of one
+	for len(turns) < 7 { // the first is only part of one
 		before := stepped.peek(&trips)
 		ran := stepped.runTo("(*socket).ReadBuffers")
 		sent := stepped.peek(&trips)
@@ -139,7 +135,9 @@ func shortestTurn(t *testing.T, s setup) []instruction {
 			turns = append(turns, ran)
 		}
 	}
-	return slices.MinFunc(turns[1:], func(a, b []instruction) int { return len(a) - len(b) })
+	return slices.MinFunc(turns[1:], func(a, b []instruction) int {
+		return cmp.Or(count(a).clockReads-count(b).clockReads, len(a)-len(b))
+	})
 }
 
 func stopped(pid int) bool {

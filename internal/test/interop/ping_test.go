@@ -30,6 +30,16 @@ func TestCephPingInEveryLayout(t *testing.T) {
 	}
 }
 
+// Ceph 16 ignores the option, and later releases leave out every segment's sum.
+func TestCephPingWithoutDataCRC(t *testing.T) {
+	t.Parallel()
+	keyring := cephsKeyring(t)
+	addr, _ := serveAsMonitor(t, "127.0.0.1", messenger.Options{Security: messenger.Security{NoDataCRC: true}})
+	for _, theirs := range []string{"--ms-crc-data=true", "--ms-crc-data=false"} {
+		wantPong(t, must(cephPing(addr, keyring, "--auth-client-required", "none", theirs))(t), "client.")
+	}
+}
+
 func TestCephWithAWrongKeyIsRefused(t *testing.T) {
 	t.Parallel()
 	addr, counts := serveAsMonitor(t, "127.0.0.1", withKeyring(t, cephsKeyring(t)))

@@ -80,6 +80,7 @@ func (a *Account) setDepth(depth uint8) {
 }
 
 // trim gives back what level does not need, once that is worth the Budget's lock.
+// While the Budget is roomy that can wait for a Tick, so steady traffic never takes the lock.
 func (a *Account) trim(level int) {
 	if a.hasSurplus(level) {
 		a.trimExactly(level)
@@ -95,7 +96,7 @@ func (a *Account) yield(level int) {
 }
 
 func (a *Account) hasSurplus(level int) bool {
-	return a.drawn > 0 && (level <= allowance || allowance+a.drawn-level >= 2*drawStep)
+	return a.drawn > 0 && !a.budget.roomy.Load() && (level <= allowance || allowance+a.drawn-level >= 2*drawStep)
 }
 
 func (a *Account) trimExactly(level int) {

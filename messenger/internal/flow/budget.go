@@ -4,6 +4,8 @@ import (
 	"container/heap"
 	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sys/cpu"
 )
 
 // A Budget is the memory that all Conns share for one direction.
@@ -24,9 +26,14 @@ import (
 type Budget struct {
 	Slack Slack
 
+	_ cpu.CacheLinePad
+
 	limit   int64
 	changed func(delta int64)
 	waiting atomic.Int32 // claims; changed under mu
+	roomy   atomic.Bool  // less than a quarter is drawn; likewise
+
+	_ cpu.CacheLinePad
 
 	mu      sync.Mutex // guards the rest, and the claims
 	lanes   [Lanes]share
@@ -120,6 +127,9 @@ func (b *Budget) change(a *Account, drawn, n int) {
 	}
 	if s.held += int64(n); a.epoch != s.epoch {
 		s.stagnant += int64(n)
+	}
+	if roomy := b.used() < b.limit/4; roomy != b.roomy.Load() {
+		b.roomy.Store(roomy)
 	}
 	b.changed(int64(n))
 }

@@ -34,6 +34,9 @@ const (
 	// LeastCredit is what such a fragment costs.
 	LeastCredit = LeastFragment + Overhead
 
+	// Page is the alignment that O_DIRECT asks for. Fragments are cut at multiples of it where they can be.
+	Page = 4 << 10
+
 	// MostUnfinished is how many messages of a lane may have begun and not ended.
 	// The one that began last ends first.
 	MostUnfinished = 4

@@ -54,7 +54,7 @@ func (p *receiver) step(r *rand.Rand, largest int) (moved bool) {
 		p.size = 1 + r.IntN(largest)
 		p.rest, p.left = p.size, p.left-1
 		w.Expect(p.size)
-	case p.rest > 0 && (p.rest <= w.Promise() || !w.Closed()):
+	case p.rest > 0 && w.Promise() >= min(p.rest, LeastCredit):
 		n := min(p.rest, w.Promise())
 		w.Expect(-n)
 		w.Arrive(n)
@@ -63,8 +63,8 @@ func (p *receiver) step(r *rand.Rand, largest int) (moved bool) {
 			w.Begin(p.size)
 			p.handling = true
 		}
-	case p.rest == 0 && p.left == 0 && w.Promise() > allowance:
-		w.Forfeit(w.forfeited + uint64(w.Promise()-allowance))
+	case p.rest == 0 && p.left == 0 && w.account.drawn > 0:
+		w.Forfeit(w.forfeited + uint64(max(w.Promise()-allowance, 0)))
 		w.Tick(true)
 		w.Tick(true)
 	default:

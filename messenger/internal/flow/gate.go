@@ -134,6 +134,9 @@ func (g *Gate) coverInTurn(cost int) bool {
 	return g.level <= allowance && a.claim(g.level+cost, g.level+cost, false)
 }
 
+// Tick gives back the memory that is not in use.
+func (g *Gate) Tick() { g.account.trimExactly(g.level) }
+
 // Close gives back all memory. Nothing may enter afterwards.
 func (g *Gate) Close() {
 	g.Dismiss()

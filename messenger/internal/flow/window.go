@@ -55,7 +55,7 @@ func (w *Window) Promise() int { return w.promise }
 func (w *Window) Held() int { return w.partial + w.queued + w.handling }
 
 // Closed reports whether the peer may be waiting for credit.
-func (w *Window) Closed() bool { return w.promise < LeastCredit }
+func (w *Window) Closed() bool { return w.promise < LeastCredit || w.promise < min(w.missing, Page) }
 
 // Starved reports whether the Window is closed for want of room in the Budget.
 func (w *Window) Starved() bool { return w.starved && w.Closed() }
@@ -200,4 +200,4 @@ func (w *Window) Close() {
 }
 
 // Settle is Renew for a Window that was closed.
-func (w *Window) Settle() { w.account.trim(w.Held()) }
+func (w *Window) Settle() { w.account.trimExactly(w.Held()) }

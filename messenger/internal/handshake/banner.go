@@ -18,6 +18,7 @@ const (
 	featureRevision1 = 1 << 0
 	featureExtended  = 1 << 62 // ours: the peer is this library
 	featureWindows   = 1 << 61 // ours: it keeps to windows
+	featureNoDataSum = 1 << 60 // ours: it would rather not sum the data of messages
 )
 
 // A foreigner is another protocol, known by its first bytes, in which ? is a hex digit.

@@ -67,6 +67,7 @@ type Config struct {
 
 	Revision0 bool // offer only msgr2.0
 	Windows   bool // offer windows
+	NoDataSum bool // ms_crc_data = false
 }
 
 // A Handshaker shakes hands for one messenger. It is safe for concurrent use.
@@ -101,6 +102,9 @@ func New(c Config) (*Handshaker, error) {
 	}
 	if c.Windows {
 		h.supported |= featureWindows
+	}
+	if c.NoDataSum {
+		h.supported |= featureNoDataSum
 	}
 	if h.client, err = newOffers(c.ClientMethods, c.ClientModes, c.Keyring != nil); err != nil {
 		return nil, fmt.Errorf("authentication when dialling: %w", err)

@@ -91,6 +91,7 @@ func (h *Handshaker) greet(socket io.ReadWriter, peer denc.Addr, frameLimit int)
 	}
 	x.Revision1, x.Extended = features&featureRevision1 != 0, features&featureExtended != 0
 	x.Windows = x.Extended && features&featureWindows != 0
+	x.NoDataSum, x.Unchecked = x.Extended && features&featureNoDataSum != 0, !x.Extended && h.supported&featureNoDataSum != 0
 	x.Framer = msgr2.NewFramer(x.wire, x.Format, &h.memory)
 	if err := x.Framer.WriteFrame(msgr2.TagHello, denc.AppendAddr([]byte{h.ownType}, peer)); err != nil {
 		return nil, err

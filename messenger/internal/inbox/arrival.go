@@ -27,6 +27,8 @@ type Arrival struct {
 	tight   Tightness
 	isTight bool
 
+	placed, dataSize int // bytes that lie in a caller's memory; and all data, with the later fragments'
+
 	more, last *Arrival // the later fragments
 	place      queue.Node[Arrival]
 	store      *Store // nil if the application made the message
@@ -71,6 +73,7 @@ func (s *Store) Take(spare *Arrival, f *msgr2.Frame, size int, t *Tightness, at 
 	}
 	a.Data, f.Data = f.Data, a.Data
 	a.Header, a.Size, a.cost, a.At = f.Header, size, size+flow.Overhead, at
+	a.placed, f.Placed = f.Placed, 0
 	a.tight, *t = *t, Tightness{}
 	return a
 }

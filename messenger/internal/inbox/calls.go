@@ -5,6 +5,7 @@ import (
 	"maps"
 
 	"github.com/asyncmsgr/msgr/messenger/internal/outbox"
+	"github.com/asyncmsgr/msgr/stack"
 )
 
 // A Call is one wait for a reply.
@@ -12,6 +13,9 @@ type Call struct {
 	outbox.Ticket
 	TID       uint64
 	ByHandler bool // the caller is the same Conn's handler
+
+	Into    stack.Buffer // for the reply's data; may be empty
+	Written bool         // a reader may be writing there, so Done must wait for it
 
 	// Whoever takes the Call from its table sets Reply or Err, and signals Done, of capacity 1.
 	Done  chan struct{}
@@ -21,30 +25,47 @@ type Call struct {
 
 // Calls are a Conn's open Calls.
 type Calls struct {
-	open      map[uint64]*Call
+	first     *Call // saves a lone caller the map
+	others    map[uint64]*Call
 	last      uint64
 	byHandler int
 }
 
 // Open gives call a new TID, whose high bits are those of base.
 func (t *Calls) Open(call *Call, base uint64) {
-	if t.open == nil {
-		t.open = make(map[uint64]*Call)
-	}
 	t.last++
-	call.TID, call.Seq = base|t.last, 0
-	if t.open[call.TID] = call; call.ByHandler {
+	if call.TID, call.Seq = base|t.last, 0; call.ByHandler {
 		t.byHandler++
 	}
+	switch {
+	case t.first == nil:
+		t.first = call
+	case t.others == nil:
+		t.others = map[uint64]*Call{call.TID: call}
+	default:
+		t.others[call.TID] = call
+	}
+}
+
+func (t *Calls) find(tid uint64) *Call {
+	if t.first != nil && t.first.TID == tid {
+		return t.first
+	}
+	return t.others[tid]
 }
 
 // Take closes the Call with this TID, and returns it, or nil.
 func (t *Calls) Take(tid uint64) *Call {
-	call := t.open[tid]
-	if call == nil {
+	call := t.find(tid)
+	switch call {
+	case nil:
 		return nil
+	case t.first:
+		t.first = nil
+	default:
+		delete(t.others, tid)
 	}
-	if delete(t.open, tid); call.ByHandler {
+	if call.ByHandler {
 		t.byHandler--
 	}
 	call.Void()
@@ -52,13 +73,25 @@ func (t *Calls) Take(tid uint64) *Call {
 }
 
 // Has reports whether call is open.
-func (t *Calls) Has(call *Call) bool { return t.open[call.TID] == call }
+func (t *Calls) Has(call *Call) bool { return t.find(call.TID) == call }
 
 // All yields the open Calls, which may be taken meanwhile.
-func (t *Calls) All() iter.Seq[*Call] { return maps.Values(t.open) }
+func (t *Calls) All() iter.Seq[*Call] {
+	return func(yield func(*Call) bool) {
+		if t.first != nil && !yield(t.first) {
+			return
+		}
+		maps.Values(t.others)(yield)
+	}
+}
 
 // Len returns the number of open Calls.
-func (t *Calls) Len() int { return len(t.open) }
+func (t *Calls) Len() int {
+	if t.first != nil {
+		return len(t.others) + 1
+	}
+	return len(t.others)
+}
 
 // ByHandler returns how many of them are the Conn's own handler's.
 func (t *Calls) ByHandler() int { return t.byHandler }

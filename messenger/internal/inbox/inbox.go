@@ -125,7 +125,7 @@ func (b *Inbox) addFragment(a *Arrival, l flow.Lane) (whole *Arrival, err error)
 		case len(begun) == flow.MostUnfinished:
 			return nil, fmt.Errorf("%w: more than %d unfinished messages", msgr2.ErrMalformed, flow.MostUnfinished)
 		}
-		a.last, b.unfinished[l] = a, append(begun, a)
+		a.last, a.dataSize, b.unfinished[l] = a, a.placed+a.Data.Len(), append(begun, a)
 		w.Expect(costToCome(a.Header.Remaining))
 		return nil, nil
 	}
@@ -135,6 +135,7 @@ func (b *Inbox) addFragment(a *Arrival, l flow.Lane) (whole *Arrival, err error)
 	first := begun[len(begun)-1]
 	w.Expect(costToCome(a.Header.Remaining) - costToCome(first.Header.Remaining))
 	first.Header.Remaining, first.cost, first.At = a.Header.Remaining, first.cost+a.cost, a.At
+	first.dataSize += a.placed + a.Data.Len()
 	if first.last.more, first.last = a, a; remaining != 0 {
 		return nil, nil
 	}

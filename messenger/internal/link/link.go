@@ -44,6 +44,8 @@ type Link struct {
 	ReadState
 	WriteState
 
+	source     msgr2.Source // Socket, converted once
+	placer     Placer       // Socket, or nil
 	shared     *Shared
 	encoder    *msgr2.Encoder
 	overlaps   bool         // there is a second core, so the peer may well run meanwhile
@@ -55,7 +57,10 @@ func New(shared *Shared, socket stack.Socket, shaken *handshake.Result, maxMessa
 	f := shaken.Framer
 	f.EndHandshake()
 	f.Decoder.Configure(shared.Memory, MaxControlFrame, maxMessage)
+	f.Encoder.Exporter = socket
+	placer, _ := socket.(Placer)
 	return &Link{
+		source: socket, placer: placer,
 		Socket: socket, Remote: socket.RemoteAddr(), Extended: shaken.Extended, Reader: Reader{Decoder: &f.Decoder},
 		shared: shared, encoder: &f.Encoder, overlaps: runtime.GOMAXPROCS(0) > 1,
 	}
@@ -63,5 +68,8 @@ func New(shared *Shared, socket stack.Socket, shaken *handshake.Result, maxMessa
 
 // Secure reports whether frames are encrypted.
 func (l *Link) Secure() bool { return l.encoder.Secure() }
+
+// SumsData reports whether the data of messages has a checksum.
+func (l *Link) SumsData() bool { return l.encoder.SumsData() }
 
 func (l *Link) now() time.Duration { return l.shared.Clock.Now() }

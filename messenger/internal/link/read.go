@@ -9,6 +9,7 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
+	"github.com/asyncmsgr/msgr/stack"
 )
 
 // A Reader belongs to the goroutine with the reading role.
@@ -35,6 +36,9 @@ type ReadState struct {
 
 	Lone
 
+	Landing     *inbox.Call // whose memory the reader may be writing to
+	ExpectsBulk bool        // to be placed
+
 	// Only a peer without windows can make the reader pause.
 	Paused bool
 	Resume chan struct{} // capacity 1; made at the first pause
@@ -52,7 +56,32 @@ func (l *Link) Fill() error {
 	if r.Large {
 		l.shared.Arrivals.Tighten(r.Frame.Data, &r.tight)
 	}
-	return l.Filled(r.Fill(l.Socket))
+	if memory := r.Unfilled(); memory.Len() > 0 {
+		return l.Filled(l.readInto(memory))
+	}
+	return l.Filled(r.Fill(l.source))
+}
+
+// A Placer is a socket whose device can write into a Buffer from its own Alloc.
+// It lends large data in whole pages.
+type Placer interface {
+	// ReadInto is Read. When it returns, nothing writes to dst.
+	ReadInto(dst stack.Buffer) (int, error)
+}
+
+// LendsPages reports whether the socket is a Placer.
+func (l *Link) LendsPages() bool { return l.placer != nil }
+
+func (l *Link) readInto(memory stack.Buffer) (err error) {
+	const step = 256 << 10 // is summed while it is in the cache
+	var n int
+	if memory = memory.Slice(0, min(memory.Len(), step)); l.placer != nil {
+		n, err = l.placer.ReadInto(memory)
+	} else {
+		n, err = l.Socket.Read(memory.Bytes())
+	}
+	l.Reader.Filled(n)
+	return err
 }
 
 // Filled takes the outcome of the Reader's Fill, and returns that of the Link's.
@@ -104,7 +133,7 @@ func (l *Link) NoteMessage() {
 
 // EndBatch says that all input is used. The reader calls it under the Conn's lock.
 func (l *Link) EndBatch() {
-	l.InBatch, l.earlyWrites, l.Missing, l.Bytes = false, 0, 0, l.Reader.Received
+	l.InBatch, l.earlyWrites, l.Missing, l.Bytes, l.Reader.Sparing = false, 0, 0, l.Reader.Received, l.ExpectsBulk
 	if l.Reader.MidFrame() {
 		l.Missing = l.Reader.Missing()
 	}

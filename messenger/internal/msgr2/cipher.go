@@ -67,9 +67,9 @@ func (g *gcm) step() {
 	}
 }
 
-// seal encrypts p in place. The last gcmTagSize bytes of p get the tag.
-func (g *gcm) seal(p []byte) {
-	g.aead.Seal(p[:0], g.nonce[:], p[:len(p)-gcmTagSize], nil)
+// seal encrypts src into dst, which may be the same. The last gcmTagSize bytes of each are for the tag.
+func (g *gcm) seal(dst, src []byte) {
+	g.aead.Seal(dst[:0], g.nonce[:], src[:len(src)-gcmTagSize], nil)
 	g.step()
 }
 

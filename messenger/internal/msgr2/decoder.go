@@ -27,6 +27,7 @@ type Frame struct {
 	Front, Middle []byte
 	Head          stack.Buffer // the memory under Front and Middle
 	Data          stack.Buffers
+	Placed        int // bytes of data that came before Data, and went where Decoder.Place said
 }
 
 func (f *Frame) release() {
@@ -46,6 +47,8 @@ const (
 	// nothing is allocated for it yet. BodySize gives its size, and the
 	// Frame's header has its number and TID, which nothing has checked so far.
 	Announced
+	// DataNext follows Announced, if the data could be placed: see Place. The Frame's header is checked now.
+	DataNext
 	// Complete means that Frame is whole and checked.
 	Complete
 	// Aborted means that the sender withdrew the frame.
@@ -67,6 +70,9 @@ type Decoder struct {
 	Frame    Frame
 	Received uint64 // bytes, by Fill
 
+	// Sparing makes Fill read little beyond what the next step needs, so that data is left to be placed.
+	Sparing bool
+
 	format     Format
 	cipher     *gcm // nil in checksum mode
 	in         input
@@ -80,6 +86,7 @@ type Decoder struct {
 	repeat   int // the size of the last frame, if nextLikeLast can take another like it; else 0
 	sums     [maxSegments]uint32
 	start    [sealedStartSize]byte // the decrypted preamble, and what came with it
+	place    placement
 }
 
 // Configure sets where memory comes from, the largest payload of a control
@@ -96,7 +103,15 @@ type Source interface {
 // Fill waits for more input. Call it only after NeedInput.
 func (d *Decoder) Fill(src Source) (err error) {
 	const nextStart = 128 // lets the read that ends a large frame announce the next
-	d.in.pieces, err = src.ReadBuffers(d.in.pieces, max(readSize, d.Missing()+nextStart))
+	limit := max(readSize, d.Missing()+nextStart)
+	switch {
+	case !d.Sparing || d.phase == inData:
+	case d.phase != inHead:
+		limit = nextStart
+	case d.BodySize() > SmallMessage:
+		limit = d.need - d.in.partial() + nextStart
+	}
+	d.in.pieces, err = src.ReadBuffers(d.in.pieces, limit)
 	d.Received += uint64(d.in.pieces.Len())
 	return err
 }
@@ -121,6 +136,7 @@ func (d *Decoder) BodySize() int { return d.preamble.bodySize() }
 // Release frees all memory that the Decoder holds.
 func (d *Decoder) Release() {
 	d.in.release()
+	d.Unplace()
 	d.Frame.release()
 }
 
@@ -262,6 +278,12 @@ func (d *Decoder) nextChecksummed() (Step, error) {
 			return NeedInput, err
 		}
 		d.phase, d.left, d.need = inData, d.left-d.need, d.preamble.lengths[segData]
+		if d.need > 0 && d.BodySize() > SmallMessage && d.format.Windows && d.format.Revision1 {
+			return DataNext, nil
+		}
+	}
+	if !d.placeInput() {
+		return NeedInput, nil
 	}
 	for d.phase == inData && d.need > 0 {
 		piece, ok := d.in.takeSome(d.need)
@@ -292,10 +314,27 @@ func (d *Decoder) cutWhole(rest stack.Buffer) (Step, error) {
 	return d.checkEpilogue(rest.Bytes()[end:])
 }
 
-// addData sums each piece as it arrives, which finds it still in the cache.
 func (d *Decoder) addData(piece stack.Buffer) {
-	d.sums[segData] = crc32c.Update(d.sums[segData], piece.Bytes())
+	d.sumData(piece.Bytes())
 	d.Frame.Data = append(d.Frame.Data, piece.Retain())
+}
+
+// sumData sums each piece as it arrives, which finds it still in the cache.
+func (d *Decoder) sumData(piece []byte) {
+	if !d.format.NoDataSum && !d.format.Unchecked {
+		d.sums[segData] = crc32c.Update(d.sums[segData], piece)
+	}
+}
+
+// checkSum compares the sum that came with a segment to our own.
+func (d *Decoder) checkSum(segment int, theirs uint32) error {
+	switch {
+	case theirs == d.sums[segment], d.format.Unchecked, d.format.NoDataSum && segment == segData:
+		return nil
+	case theirs == 0:
+		return fmt.Errorf("%w: no checksum on segment %d; if the peer is Ceph with ms_crc_data = false, set that here too", ErrChecksum, segment+1)
+	}
+	return fmt.Errorf("%w: wrong checksum on segment %d", ErrChecksum, segment+1)
 }
 
 func (d *Decoder) checkEpilogue(epilogue []byte) (Step, error) {
@@ -308,8 +347,8 @@ func (d *Decoder) checkEpilogue(epilogue []byte) (Step, error) {
 	}
 	sums := epilogue[1:]
 	for i := maxSegments - len(sums)/crcSize; i < d.preamble.count; i, sums = i+1, sums[crcSize:] {
-		if le.Uint32(sums) != d.sums[i] {
-			return NeedInput, fmt.Errorf("%w: wrong checksum on segment %d", ErrChecksum, i+1)
+		if err := d.checkSum(i, le.Uint32(sums)); err != nil {
+			return NeedInput, err
 		}
 	}
 	return Complete, nil
@@ -320,8 +359,8 @@ func (d *Decoder) splitHead(head stack.Buffer) error {
 	first, rest := head.Bytes()[:p.lengths[segHeader]], head.Bytes()[p.lengths[segHeader]:]
 	d.sums[segHeader] = segmentCRC(first)
 	if d.format.Revision1 && len(first) > 0 {
-		if le.Uint32(rest) != d.sums[segHeader] {
-			return fmt.Errorf("%w: wrong checksum on segment 1", ErrChecksum)
+		if err := d.checkSum(segHeader, le.Uint32(rest)); err != nil {
+			return err
 		}
 		rest = rest[crcSize:]
 	}
@@ -343,63 +382,6 @@ func (d *Decoder) splitHead(head stack.Buffer) error {
 // in the Decoder, and cost no allocation.
 func (d *Decoder) keepPayload(first, rest []byte) {
 	d.Frame.Payload = append(append(d.start[:0], first...), rest...)
-}
-
-func (d *Decoder) nextSealed() (Step, error) {
-	p, f := &d.preamble, &d.Frame
-	size, firstSize := d.need, p.lengths[segHeader]
-	if !d.format.Revision1 {
-		size += preambleSize
-		if d.left == d.need { // the sealed preamble starts the operation
-			d.in.startJoined(size, d.start[preambleSize:2*preambleSize])
-			d.left = size
-		}
-	}
-	var plain stack.Buffer
-	if size > 0 {
-		sealed, ok := d.in.take(size)
-		if !ok {
-			return NeedInput, nil
-		}
-		// A socket's memory is not ours to write; what we joined is.
-		if sealed.Owner() == d.in.joined.Owner() {
-			plain = sealed.Retain()
-		} else {
-			plain = d.in.pool.Alloc(size)
-		}
-		f.Head = plain
-		if err := d.cipher.open(plain.Bytes(), sealed.Bytes()); err != nil {
-			return NeedInput, err
-		}
-	}
-
-	first, offset, status := d.start[preambleSize:][:min(firstSize, inlineSize)], 0, byte(statusComplete)
-	if !d.format.Revision1 {
-		first, offset = plain.Bytes()[preambleSize:][:firstSize], preambleSize+padded(firstSize)
-	}
-	if p.count > 1 || !d.format.Revision1 {
-		status = plain.Bytes()[size-gcmTagSize-blockSize]
-	}
-	if p.tag != TagMessage {
-		d.keepPayload(first, plain.Bytes()[:firstSize-len(first)])
-		plain.Release()
-		f.Head = stack.Buffer{}
-		return d.finish(status)
-	}
-	f.Header.parse(first, d.format)
-	segment := func(i int) stack.Buffer {
-		start := offset
-		offset += padded(p.lengths[i])
-		return plain.Slice(start, start+p.lengths[i])
-	}
-	f.Front, f.Middle = nil, nil
-	if p.count > 1 {
-		f.Front, f.Middle = segment(segFront).Bytes(), segment(segMiddle).Bytes()
-	}
-	if p.count > segData {
-		f.Data = append(f.Data, segment(segData).Retain())
-	}
-	return d.finish(status)
 }
 
 // finish ends a frame by the first byte of its epilogue.

@@ -54,7 +54,15 @@ func (b *Body) Slice(src *Body, offset, n int) {
 type Encoder struct {
 	format Format
 	cipher *gcm // nil in checksum mode
+
+	// Exporter, if set, has memory that the socket sends with no copy. Large frames are sealed into it.
+	Exporter interface {
+		Alloc(n int) (stack.Buffer, bool)
+	}
 }
+
+// SumsData reports whether Body.Sum saves the Encoder any work.
+func (e *Encoder) SumsData() bool { return e.cipher == nil && !e.format.NoDataSum }
 
 // Secure reports whether frames are encrypted.
 func (e *Encoder) Secure() bool { return e.cipher != nil }
@@ -88,8 +96,10 @@ func (e *Encoder) Seal(out *Output) error {
 	if e.cipher.left < uint64(len(out.unsealed)) {
 		return errNoncesSpent
 	}
-	for _, plain := range out.unsealed {
-		e.cipher.seal(plain)
+	for i := range out.unsealed {
+		run := &out.unsealed[i]
+		e.cipher.seal(run.to, run.plain.Bytes())
+		run.plain.Release()
 	}
 	clear(out.unsealed)
 	out.unsealed = out.unsealed[:0]
@@ -101,9 +111,9 @@ func (e *Encoder) frame(out *Output, p *preamble, first []byte, body *Body) {
 	case e.cipher == nil:
 		e.checksummed(out, p, first, body)
 	case e.format.Revision1:
-		sealed21(out, p, first, body)
+		e.sealed21(out, p, first, body)
 	default:
-		sealed20(out, p, first, body)
+		e.sealed20(out, p, first, body)
 	}
 }
 
@@ -124,7 +134,11 @@ func (e *Encoder) checksummed(out *Output, p *preamble, first []byte, body *Body
 		return
 	}
 
-	body.Sum()
+	if e.format.NoDataSum {
+		body.sums = [...]uint32{segmentCRC(body.Front.Bytes()), segmentCRC(body.Middle.Bytes()), body.sums[2]}
+	} else {
+		body.Sum()
+	}
 	out.append(body.Front)
 	out.append(body.Middle)
 	for i := range body.Data {
@@ -146,48 +160,4 @@ func (e *Encoder) checksummed(out *Output, p *preamble, first []byte, body *Body
 		}
 		le.PutUint32(sums[crcSize*i:], sum)
 	}
-}
-
-func sealed21(out *Output, p *preamble, first []byte, body *Body) {
-	start := out.growSealed(sealedStartSize)
-	p.put(start)
-	inline := start[preambleSize : preambleSize+inlineSize]
-	n := copy(inline, first)
-	clear(inline[n:])
-
-	if rest := first[n:]; len(rest) > 0 {
-		dst := out.growSealed(padded(len(rest)) + gcmTagSize)
-		putPadded(dst, rest)
-	}
-	if p.count > 1 {
-		dst := out.growSealed(sealedBodySize(p))
-		putBody(dst, body, statusComplete)
-	}
-}
-
-func sealed20(out *Output, p *preamble, first []byte, body *Body) {
-	dst := out.growSealed(preambleSize + padded(len(first)) + sealedBodySize(p))
-	p.put(dst)
-	putBody(putPadded(dst[preambleSize:], first), body, 0)
-}
-
-// sealedBodySize covers the segments after the first, the epilogue and the tag.
-func sealedBodySize(p *preamble) int {
-	return padded(p.lengths[segFront]) + padded(p.lengths[segMiddle]) + padded(p.lengths[segData]) + blockSize + gcmTagSize
-}
-
-// putPadded writes a segment, and returns the rest of dst.
-func putPadded(dst, segment []byte) []byte { return pad(dst, copy(dst, segment)) }
-
-func pad(dst []byte, n int) []byte {
-	clear(dst[n:padded(n)])
-	return dst[padded(n):]
-}
-
-func putBody(dst []byte, body *Body, status byte) {
-	dst = putPadded(dst, body.Front.Bytes())
-	dst = putPadded(dst, body.Middle.Bytes())
-	dst = pad(dst, len(body.Data.AppendTo(dst[:0])))
-	clear(dst[:blockSize])
-	dst[0] = status
 }

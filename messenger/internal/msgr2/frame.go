@@ -51,6 +51,10 @@ const (
 type Format struct {
 	Revision1 bool // msgr2.1, not 2.0
 	Windows   bool // both ends keep to windows, and send large messages in fragments
+
+	// These follow from ms_crc_data = false.
+	NoDataSum bool // both ends asked: a message's data is neither summed nor checked
+	Unchecked bool // the peer is Ceph, which may then leave out the sum of every segment
 }
 
 // Every decoding error wraps one of these.

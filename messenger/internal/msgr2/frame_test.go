@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/asyncmsgr/msgr/messenger/internal/crc32c"
@@ -77,7 +79,16 @@ func decodeAll(t testing.TB, l layout, src *source, maxMessage int) ([]decoded, 
 	var frames []decoded
 	for {
 		step, err := d.Next()
-		if err == nil && step == NeedInput {
+		switch {
+		case err != nil:
+		case step == DataNext && len(frames)%2 == 0:
+			d.PlaceOwn(d.in.pool.Alloc(d.DataSize()))
+			d.Sparing = true
+		case step == NeedInput && d.Unfilled().Len() > 0 && len(src.wire) > 0:
+			n := copy(d.Unfilled().Bytes(), src.wire[:min(src.size(), len(src.wire))])
+			d.Filled(n)
+			src.wire = src.wire[n:]
+		case step == NeedInput:
 			err = d.Fill(src)
 		}
 		if err != nil {
@@ -231,6 +242,20 @@ func TestLengthOverTheLimitIsRefusedAtThePreamble(t *testing.T) {
 		if got, _ := decodeAll(t, l, &source{wire: wire, size: whole}, 11); len(got) != 1 {
 			t.Errorf("%v: 11 bytes at a limit of 11: %d frames, want 1", l, len(got))
 		}
+	}
+}
+
+// With ms_crc_data = false, Ceph 18 and later send 0 for the sum of every segment.
+func TestFrameWithoutSumsNeedsTheOptionHereToo(t *testing.T) {
+	want := []decoded{{tag: TagMessage, front: "front", data: "data"}}
+	wire := encodeAll(t, layouts[0], want)
+	clear(wire[preambleSize+headerSize:][:crcSize])
+	clear(wire[len(wire)-3*crcSize:])
+	if got, _ := decodeAll(t, layout{Format: Format{Revision1: true, Unchecked: true}}, &source{wire: wire, size: whole}, 100); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	if _, err := decodeAll(t, layouts[0], &source{wire: wire, size: whole}, 100); !errors.Is(err, ErrChecksum) || !strings.Contains(err.Error(), "ms_crc_data") {
+		t.Errorf("got %v, want an error that names the option", err)
 	}
 }
 

@@ -30,13 +30,19 @@ type Output struct {
 	size    int // bytes not yet taken
 	borrows bool
 
-	unsealed [][]byte // the runs that Encoder.Seal is yet to encrypt
+	unsealed []unsealed
 
 	first       []byte // the first arena, which stays from one use to the next; a socket only borrows it
 	arena       stack.Buffer
 	start, used int // arena[start:used] is not in pieces yet
 
 	last preamble // of a message; here, where an idle socket does not pay for it
+}
+
+// An unsealed is a run that Encoder.Seal is yet to encrypt.
+type unsealed struct {
+	plain stack.Buffer
+	to    []byte
 }
 
 // Len returns the bytes not yet written.
@@ -92,7 +98,10 @@ func (o *Output) Reset() {
 	o.held.Release()
 	clear(o.held)
 	clear(o.pieces)
-	clear(o.unsealed)
+	for i := range o.unsealed {
+		o.unsealed[i].plain.Release()
+		o.unsealed[i] = unsealed{}
+	}
 	o.pieces, o.held, o.unsealed = o.pieces[:0], o.held[:0], o.unsealed[:0]
 	o.written, o.size, o.borrows, o.arena, o.start, o.used = 0, 0, false, stack.Borrow(o.first), 0, 0
 }
@@ -126,8 +135,18 @@ func (o *Output) nextArena(n int) {
 // growSealed is grow for a run that is encrypted as one, and ends with its tag.
 func (o *Output) growSealed(n int) []byte {
 	run := o.grow(n)
-	o.unsealed = append(o.unsealed, run)
+	o.unsealed = append(o.unsealed, unsealed{stack.Borrow(run), run})
 	return run
+}
+
+// growSealedInto is growSealed for a run that is written from sealed, which o takes over.
+func (o *Output) growSealedInto(sealed stack.Buffer) []byte {
+	plain := o.Pool.Alloc(sealed.Len())
+	o.unsealed, o.held = append(o.unsealed, unsealed{plain, sealed.Bytes()}), append(o.held, sealed)
+	o.endRun()
+	o.addPiece(sealed)
+	o.size += sealed.Len()
+	return plain.Bytes()
 }
 
 func (o *Output) endRun() {

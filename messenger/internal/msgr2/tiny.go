@@ -63,7 +63,7 @@ func (d *Decoder) nextLikeLast() bool {
 	dataStart, dataEnd := middleStart+p.lengths[segMiddle], len(frame)-epilogueSize21
 	if le.Uint32(epilogue[1:]) != segmentCRC(frame[bodyStart:middleStart]) ||
 		p.count > segMiddle && le.Uint32(epilogue[5:]) != segmentCRC(frame[middleStart:dataStart]) ||
-		p.count > segData && le.Uint32(epilogue[9:]) != crc32c.Update(emptySum, frame[dataStart:dataEnd]) {
+		p.count > segData && !d.format.NoDataSum && le.Uint32(epilogue[9:]) != crc32c.Update(emptySum, frame[dataStart:dataEnd]) {
 		return false
 	}
 	f := &d.Frame

@@ -127,8 +127,11 @@ func (l *lane) next(fragment int) (*Message, int) {
 	if rest := m.Size - m.cut; rest <= most {
 		return m, rest
 	}
-	if credit < flow.LeastCredit {
+	if credit < flow.LeastCredit || l.cutsPages && most < 2*flow.Page {
 		return nil, 0
+	}
+	if data := m.cut + most - m.Body.Front.Len() - m.Body.Middle.Len(); data >= flow.Page && most >= 2*flow.Page {
+		most -= data % flow.Page
 	}
 	return m, most
 }
@@ -153,6 +156,7 @@ func (o *Outbox) cutBytes(m *Message, n int) Frame {
 	if f.Seq = o.numbered; m.begun {
 		f.Flags |= msgr2.Continues
 	}
+	l.cutsPages = !f.Last() && n >= 2*flow.Page
 	switch last := f.Last(); {
 	case last && m.begun:
 		l.begun[len(l.begun)-1] = nil

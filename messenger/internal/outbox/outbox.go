@@ -55,6 +55,10 @@ type lane struct {
 	credit  flow.Credit
 	waiting queue.List[Message] // not wholly numbered
 	begun   []*Message          // of those, the ones partly numbered; each outranks the one before
+
+	// The last fragment ended on a page, as Policy.AlignData likes. Until the next
+	// Tick, the crumb of credit that this left waits for more.
+	cutsPages bool
 }
 
 // Config says how a session sends.
@@ -247,6 +251,7 @@ func (o *Outbox) TakeFreed() (freed Freed) {
 func (o *Outbox) Tick() (forfeited bool) {
 	for i := range o.lanes {
 		l := &o.lanes[i]
+		l.cutsPages = false
 		forfeited = l.credit.Tick(l.waiting.First() == nil) || forfeited
 	}
 	return forfeited

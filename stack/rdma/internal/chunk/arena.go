@@ -161,14 +161,22 @@ func (a *Arena) joinLocked(i int) {
 	}
 }
 
-// Locate returns the Offer for b, if b lies in the arena.
-func (a *Arena) Locate(b stack.Buffer) (wire.Offer, bool) {
+// Find returns where b lies in the arena, or a nil Region.
+func (a *Arena) Find(b stack.Buffer) (_ *verbs.Region, off int) {
 	e, ok := b.Owner().(*exported)
 	if !ok || e.arena != a {
+		return nil, 0
+	}
+	return e.region, int(reflect.ValueOf(&b.Bytes()[0]).Pointer() - reflect.ValueOf(&e.region.Mem[0]).Pointer())
+}
+
+// Locate returns the Offer for b, if b lies in the arena.
+func (a *Arena) Locate(b stack.Buffer) (wire.Offer, bool) {
+	region, off := a.Find(b)
+	if region == nil {
 		return wire.Offer{}, false
 	}
-	off := reflect.ValueOf(&b.Bytes()[0]).Pointer() - reflect.ValueOf(&e.region.Mem[0]).Pointer()
-	return wire.Offer{Addr: e.region.Addr + uint64(off), RKey: e.region.RKey, Len: b.Len()}, true
+	return wire.Offer{Addr: region.Addr + uint64(off), RKey: region.RKey, Len: b.Len()}, true
 }
 
 // Close follows Seal and the queue pair's Close.

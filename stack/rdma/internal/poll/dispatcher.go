@@ -119,7 +119,7 @@ func (d *Dispatcher) Await(m *Member, w *Waiter) {
 	} else {
 		d.NoteBusy(m)
 	}
-	if !w.state.CompareAndSwap(armed, asleep) {
+	if !w.waiting() || !w.state.CompareAndSwap(armed, asleep) {
 		return
 	}
 	d.sleepers.Add(1)

@@ -30,6 +30,10 @@ func (s *Stream) pull() (growFirst bool) {
 
 // pulled handles the completion of the oldest READ in flight.
 func (s *Stream) pulled() {
+	if s.effects |= WakeReader; s.Placing() {
+		s.in.placed = true
+		return
+	}
 	a := s.in.pulls.at(s.in.pullsDone)
 	s.in.pullsDone++
 	s.config.Counters.PulledBytes.Add(uint64(a.end))
@@ -39,7 +43,6 @@ func (s *Stream) pulled() {
 	if s.closed {
 		s.discard()
 	}
-	s.effects |= WakeReader
 }
 
 func (s *Stream) fromPullPool(a *arrival) bool { return a.chunk.Pool == s.config.Memory.Pull }
@@ -68,4 +71,42 @@ func (s *Stream) abandonPulls() {
 		}
 		q.pulls.tail--
 	}
+}
+
+// place starts a READ of the first record, which is an offer, into the reader's own memory.
+func (s *Stream) place(r *Reading) {
+	if s.state != Open {
+		return
+	}
+	offer := s.in.records.at(0).offer
+	s.in.placing = min(offer.Len, r.Limit)
+	s.chain(&verbs.Request{Op: verbs.Read, Len: s.in.placing, Region: r.Region, Off: r.Off, RemoteAddr: offer.Addr, RKey: offer.RKey},
+		request{kind: pullRequest})
+	s.post()
+}
+
+// Placing reports whether the device may be writing to a reader's memory. That
+// reader must call Read until it is Done, whatever its deadline.
+func (s *Stream) Placing() bool { return s.in.placing > 0 }
+
+// endPlacing reports whether the device has let go of the memory, and gives r what it put there.
+func (s *Stream) endPlacing(r *Reading) bool {
+	q, counters := &s.in, s.config.Counters
+	if !q.placed && s.state != Finished {
+		return false
+	}
+	if q.placed {
+		offer := &q.records.at(0).offer
+		r.N, offer.Addr, offer.Len = q.placing, offer.Addr+uint64(q.placing), offer.Len-q.placing
+		q.unreadBytes -= int64(r.N)
+		counters.PulledBytes.Add(uint64(r.N))
+		if counters.ReceivedBytes.Add(uint64(r.N)); offer.Len == 0 {
+			s.finishRecord()
+		}
+	}
+	if q.placing, q.placed = 0, false; s.closed {
+		s.discard()
+	}
+	s.advance()
+	return true
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
 // A Reading is one call's request, and its result.
@@ -17,11 +19,25 @@ type Reading struct {
 	Pieces stack.Buffers // they are appended to this
 	N      int
 
+	// Region, if set, has Into at Off. An offer is then pulled straight into it.
+	Region *verbs.Region
+	Off    int
+
 	Lacking *chunk.Pool // for the Step Grow
 }
 
+// wantsBulk reports whether to pull ahead. A reader that asks for little may have a place for what follows.
+func (r *Reading) wantsBulk() bool { return r.Region == nil && r.Limit >= wire.MinChunkSize }
+
 // Read takes what has arrived, up to r.Limit. It is Done once it has a byte or an error.
 func (s *Stream) Read(r *Reading) (Step, error) {
+	if s.Placing() {
+		if over := s.endPlacing(r); !over {
+			return Wait, nil
+		} else if r.N > 0 {
+			return Done, nil
+		}
+	}
 	if s.closed {
 		return Done, net.ErrClosed
 	}
@@ -47,7 +63,7 @@ func (s *Stream) Read(r *Reading) (Step, error) {
 		s.consume(a, n)
 	}
 	s.config.Counters.ReceivedBytes.Add(uint64(r.N))
-	if s.terms.PullDepth > 1 && q.records.len() > 0 && q.records.at(0).isOffer {
+	if s.terms.PullDepth > 1 && r.wantsBulk() && q.records.len() > 0 && q.records.at(0).isOffer {
 		s.pull()
 	}
 	s.advance()
@@ -63,6 +79,8 @@ func (s *Stream) awaitBytes(r *Reading) (Step, error) {
 		return Done, fmt.Errorf("rdma: %s closed the connection before its offer was pulled: %w", s.config.Peer, io.ErrUnexpectedEOF)
 	case s.state == Finished:
 		return Done, q.end
+	case q.records.len() > 0 && r.Region != nil && q.pulls.len() == 0:
+		s.place(r)
 	case q.records.len() > 0:
 		if s.pull() {
 			r.Lacking = s.config.Memory.Pull

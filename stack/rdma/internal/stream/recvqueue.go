@@ -29,6 +29,8 @@ type recvQueue struct {
 	records     ring[arrival]
 	pulls       ring[arrival] // of the first record, which is an offer
 	pullsDone   int           // the oldest of pulls, whose READs have completed
+	placing     int           // bytes of the one READ into a reader's own memory; 0 if there is none
+	placed      bool          // it has completed
 	unreadBytes int64
 	end         error // what follows the last record, once no more can come
 
@@ -173,7 +175,7 @@ func (s *Stream) discard() {
 	for q.pullsDone > 0 {
 		s.finishPull()
 	}
-	if q.pulls.len() > 0 {
+	if q.pulls.len() > 0 || s.Placing() {
 		return // the device is still writing to them
 	}
 	for q.records.len() > 0 {

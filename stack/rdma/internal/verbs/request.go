@@ -23,8 +23,8 @@ type Request struct {
 	Imm uint32
 
 	// Len is the number of bytes. They lie at Off in Region, which came from
-	// Alloc. If Region is nil they are the pieces of Inline: any memory, copied
-	// before PostSend returns.
+	// Alloc or, for a Read, from the same pair's Export. If Region is nil they are
+	// the pieces of Inline: any memory, copied before PostSend returns.
 	Len    int
 	Region *Region
 	Off    int

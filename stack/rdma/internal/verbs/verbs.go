@@ -102,6 +102,9 @@ type Limits struct {
 	// each piece just before its use, while it is still in the cache.
 	MaxReads int
 
+	// ReadsAnywhere says that a READ's Region need only have Mem, which may be any memory.
+	ReadsAnywhere bool
+
 	// Pinnable is the memlock limit in bytes, or 0 if none applies.
 	Pinnable int64
 }

@@ -126,8 +126,10 @@ func (q *queuePair) memoryLocked(r verbs.Request) (span, error) {
 	switch {
 	case r.Op != verbs.Read && r.Len > q.config.MaxSend:
 		return span{}, q.fabric.misuseLocked("a SEND of %d bytes, with a MaxSend of %d", r.Len, q.config.MaxSend)
-	case r.Region != nil || r.Op == verbs.Read:
-		return q.device.claimLocked(r.Region, r.Off, r.Len)
+	case r.Op == verbs.Read:
+		return q.device.claimLocked(r.Region, r.Off, r.Len, q)
+	case r.Region != nil:
+		return q.device.claimLocked(r.Region, r.Off, r.Len, nil)
 	}
 	inline := bytes.Join(r.Inline, nil)
 	if len(inline) != r.Len || r.Len > q.MaxInline() {
@@ -151,7 +153,7 @@ func (q *queuePair) PostRecv(receives []verbs.Receive) error {
 		if q.receivesCounted == q.config.RecvDepth {
 			return q.overrunLocked("receive", q.config.RecvDepth)
 		}
-		memory, err := q.device.claimLocked(r.Region, r.Off, r.Len)
+		memory, err := q.device.claimLocked(r.Region, r.Off, r.Len, nil)
 		if err != nil {
 			return err
 		}

@@ -59,10 +59,11 @@ type span struct {
 }
 
 // claimLocked checks a request's memory, and holds it until release.
-func (d *device) claimLocked(public *verbs.Region, off, n int) (span, error) {
+// Memory that reader exported will do too.
+func (d *device) claimLocked(public *verbs.Region, off, n int, reader *queuePair) (span, error) {
 	r := d.fabric.regions[public]
 	switch {
-	case r == nil || r.device != d || r.exporter != nil:
+	case r == nil || r.device != d || r.exporter != nil && r.exporter != reader:
 		return span{}, d.fabric.misuseLocked("a request's region is freed, or not from this device's Alloc")
 	case off < 0 || n < 0 || n > len(public.Mem)-off:
 		return span{}, d.fabric.misuseLocked("%d bytes at %d in a region of %d", n, off, len(public.Mem))

@@ -58,7 +58,9 @@ func (p *provider) openDevice() (*device, error) {
 	return d, nil
 }
 
-func (d *device) Limits() verbs.Limits { return verbs.Limits{MaxDepth: maxDepth, MaxReads: 1} }
+func (d *device) Limits() verbs.Limits {
+	return verbs.Limits{MaxDepth: maxDepth, MaxReads: 1, ReadsAnywhere: true}
+}
 
 func (d *device) Alloc(n int) (*verbs.Region, error) {
 	mem, err := unix.Mmap(-1, 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
