@@ -1,3 +1,3 @@
 // Package cost holds the tests that guard speed by what does not depend on
-// time: the allocations, system calls and copies of a message.
+// time: the allocations, system calls, copies, instructions and locks of a message.
 package cost

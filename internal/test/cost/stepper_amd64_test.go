@@ -3,6 +3,7 @@
 package cost
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"reflect"
@@ -20,37 +21,35 @@ type stepper struct {
 	thread    int
 	registers unix.PtraceRegs
 	clock     uint64
+	err       error // the first
 }
 
 func seize(thread int) *stepper {
-	check(unix.PtraceSeize(thread))
 	s := &stepper{thread: thread}
+	s.note(unix.PtraceSeize(thread))
 	s.awaitStop()
 	return s
 }
 
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
+func (s *stepper) note(err error) { s.err = cmp.Or(s.err, err) }
 
 func (s *stepper) awaitStop() {
-	must(unix.Wait4(s.thread, nil, unix.WALL, nil))
-	check(unix.PtraceGetRegs(s.thread, &s.registers))
+	if s.err == nil {
+		_, err := unix.Wait4(s.thread, nil, unix.WALL, nil)
+		s.note(cmp.Or(err, unix.PtraceGetRegs(s.thread, &s.registers)))
+	}
 }
 
 // pc is the address of the next instruction.
 func (s *stepper) pc() uintptr { return uintptr(s.registers.Rip) }
-
-func (s *stepper) release() { check(unix.PtraceDetach(s.thread)) }
 
 // peek returns the other process's value of a package-level variable.
 func (s *stepper) peek(variable *uint64) uint64 { return s.wordAt(reflect.ValueOf(variable).Pointer()) }
 
 func (s *stepper) wordAt(address uintptr) uint64 {
 	var word [8]byte
-	must(unix.PtracePeekData(s.thread, address, word[:]))
+	_, err := unix.PtracePeekData(s.thread, address, word[:])
+	s.note(err)
 	return binary.NativeEndian.Uint64(word[:])
 }
 
@@ -62,25 +61,23 @@ type instruction struct {
 
 // runTo steps to the next entry of a function with this name, in any package.
 func (s *stepper) runTo(name string) (ran []instruction) {
-	const most = 50_000
-	for len(ran) < most {
-		var code [8]byte
-		must(unix.PtracePeekText(s.thread, s.pc(), code[:]))
-		step := instruction{s.pc(), isAtomic(code[:])}
+	const most = 20_000
+	for s.err == nil && (len(ran) == 0 || !enters(s.pc(), name)) {
+		step := instruction{s.pc(), isAtomic(binary.NativeEndian.AppendUint64(nil, s.wordAt(s.pc())))}
 		if s.clock++; enters(step.pc, clockRead) {
 			s.returnTime()
 		} else {
-			check(unix.PtraceSingleStep(s.thread))
+			s.note(unix.PtraceSingleStep(s.thread))
 			s.awaitStop()
 		}
 		if s.pc() != step.pc { // a REP prefix takes a step for each byte
 			ran = append(ran, step)
 		}
-		if enters(s.pc(), name) {
-			return ran
+		if len(ran) == most {
+			s.note(fmt.Errorf("no call of %s in %d instructions", name, most))
 		}
 	}
-	panic(fmt.Sprintf("no call of %s in %d instructions, which ended:\n%s", name, most, story(ran[most-500:])))
+	return ran
 }
 
 const clockRead = "nanotime1"
@@ -88,9 +85,9 @@ const clockRead = "nanotime1"
 // returnTime stands in for clockRead, whose result lies above its return address.
 func (s *stepper) returnTime() {
 	top := uintptr(s.registers.Rsp)
-	must(unix.PtracePokeData(s.thread, top+8, binary.NativeEndian.AppendUint64(nil, s.clock)))
+	_, err := unix.PtracePokeData(s.thread, top+8, binary.NativeEndian.AppendUint64(nil, s.clock))
 	s.registers.Rip, s.registers.Rsp = s.wordAt(top), s.registers.Rsp+8
-	check(unix.PtraceSetRegs(s.thread, &s.registers))
+	s.note(cmp.Or(err, unix.PtraceSetRegs(s.thread, &s.registers)))
 }
 
 func enters(pc uintptr, name string) bool {
@@ -109,6 +106,10 @@ func isAtomic(code []byte) bool {
 
 // Counts are the work in a run of instructions. Each lock is also two of the atomics.
 type counts struct{ instructions, atomics, locks, clockReads int }
+
+func (c counts) within(most counts) bool {
+	return c.instructions <= most.instructions && c.atomics <= most.atomics && c.locks <= most.locks && c.clockReads <= most.clockReads
+}
 
 func count(ran []instruction) (c counts) {
 	for _, i := range ran {

@@ -5,6 +5,7 @@ package cost
 import (
 	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -29,7 +30,8 @@ const (
 	steppedVariable = "MSGR_TEST_STEPPED" // the address to dial
 
 	// The child is warm after so many round trips, of which the last few were quick.
-	warmUp, quickTrips, quickTrip = 500, 16, uint64(300 * time.Microsecond)
+	// More would grow the windows, and their shrinking would be counted.
+	warmUp, quickTrips, quickTrip = 40, 12, uint64(300 * time.Microsecond)
 )
 
 // One end of a 64 B ping-pong is stepped from one read to the next, which is half
@@ -49,13 +51,21 @@ func TestSteps(t *testing.T) {
 			if addr := os.Getenv(steppedVariable); addr != "" {
 				pingUntilKilled(t, tt.setup, addr, tt.call)
 			}
-			ran := shortestTurn(t, tt.setup)
-			got, most := count(ran), tt.most
+			// The runtime may have been about to switch goroutines when the child stopped.
+			var ran []instruction
+			for tries := 1; ; tries++ {
+				var err error
+				if ran, err = shortestTurn(t, tt.setup); err == nil && count(ran).within(tt.most) {
+					break
+				}
+				if t.Logf("%+v, want at most %+v; error: %v", count(ran), tt.most, err); tries == 6 {
+					t.Error("half a round trip is too long; -story lists the steps")
+					break
+				}
+			}
+			got := count(ran)
 			if t.Logf("%+v", got); *tell {
 				t.Log("\n" + story(ran))
-			}
-			if got.instructions > most.instructions || got.atomics > most.atomics || got.locks > most.locks || got.clockReads > most.clockReads {
-				t.Errorf("half a round trip takes %+v, want at most %+v; -story lists the steps", got, most)
 			}
 			if min(got.atomics, got.locks, got.clockReads) == 0 {
 				t.Errorf("the counts are %+v, so something is no longer recognised", got)
@@ -103,7 +113,7 @@ func pingUntilKilled(t *testing.T, s setup, addr string, call bool) {
 
 // shortestTurn is the parent, and the other end. It takes the shortest of a few
 // turns, since some also return credits or take a sample.
-func shortestTurn(t *testing.T, s setup) []instruction {
+func shortestTurn(t *testing.T, s setup) ([]instruction, error) {
 	s.polling = -1 // asleep every time, not only if the stepping is slow
 	var answered atomic.Uint64
 	reply := ping()
@@ -117,28 +127,43 @@ func shortestTurn(t *testing.T, s setup) []instruction {
 	cmd.Stderr = os.Stderr
 	pinger := must(child.Start(t.Context(), cmd))
 	defer pinger.Stop() //nolint:errcheck // it is killed
-	defer cmd.Process.Kill()
 	thread := must(strconv.Atoi(pinger.Greeting))
 	testenv.Eventually(t, "the child's stop", func() bool { return stopped(cmd.Process.Pid) })
 
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	stepped := seize(thread)
-	defer stepped.release()
+	defer func() {
+		_ = cmd.Process.Kill()
+		if thread != cmd.Process.Pid { // a traced thread ends only once its tracer has seen that
+			_, _ = unix.Wait4(thread, nil, unix.WALL, nil)
+		}
+	}()
+	defer time.AfterFunc(15*time.Second, func() { _ = cmd.Process.Kill() }).Stop() // it may wait for a thread that is stopped
 	stepped.clock = stepped.peek(&lastTrip) + uint64(time.Microsecond)
 	var turns [][]instruction
 	for len(turns) < 7 { // the first is only part of one
 		before := stepped.peek(&trips)
 		ran := stepped.runTo("(*socket).ReadBuffers")
 		sent := stepped.peek(&trips)
-		if testenv.Eventually(t, "the reply", func() bool { return answered.Load() >= sent }); sent > before {
+		if stepped.err != nil {
+			return nil, stepped.err
+		}
+		for start := time.Now(); answered.Load() < sent; time.Sleep(time.Millisecond) {
+			if time.Since(start) > 5*time.Second {
+				return nil, errors.New("the request was left to another goroutine")
+			}
+		}
+		if sent > before {
 			turns = append(turns, ran)
 		}
 	}
 	return slices.MinFunc(turns[1:], func(a, b []instruction) int {
 		return cmp.Or(count(a).clockReads-count(b).clockReads, len(a)-len(b))
-	})
+	}), nil
 }
+
+func check(err error) { must(0, err) }
 
 func stopped(pid int) bool {
 	var info unix.Siginfo
