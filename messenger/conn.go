@@ -53,6 +53,7 @@ type Conn struct {
 
 	intake  intake
 	health  health.Monitor
+	resting bool // the patrol passes over it
 	watch   watchState
 	sampler struct{ queue, write, ack, handler clock.Sampler }
 }

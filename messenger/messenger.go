@@ -23,6 +23,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/asyncmsgr/msgr/internal/denc"
 	"github.com/asyncmsgr/msgr/internal/ratelog"
@@ -59,8 +60,8 @@ type Messenger struct {
 
 	mu         sync.Mutex // guards the next three; no other lock is taken under it
 	phase      phase
-	conns      map[*Conn]struct{} // until their socket and Handler are done too
-	pastIntake intake             // of the Conns that are gone
+	conns      map[*Conn]time.Duration // until their socket and Handler are done too; when each one's rest ends, or 0
+	pastIntake intake                  // of the Conns that are gone
 
 	closeOnce sync.Once
 }
@@ -70,7 +71,7 @@ func New(options Options) (*Messenger, error) { return newMessenger(options, tru
 
 // newMessenger can leave out windows, so that tests have a peer like Ceph under a fake clock.
 func newMessenger(options Options, windows bool) (*Messenger, error) {
-	m := &Messenger{options: options, clock: clock.New(), conns: make(map[*Conn]struct{})}
+	m := &Messenger{options: options, clock: clock.New(), conns: make(map[*Conn]time.Duration)}
 	config, err := m.configure(windows)
 	if err != nil {
 		return nil, fmt.Errorf("messenger: %w", err)
@@ -145,7 +146,7 @@ func (m *Messenger) adopt(c *Conn, replaces bool) (isDraining bool, err error) {
 	case !c.peer.Dialed && others >= m.options.MaxConns:
 		return false, fmt.Errorf("%w: Options.MaxConns is %d", errTooManyConns, m.options.MaxConns)
 	}
-	m.conns[c], c.worker = struct{}{}, m.leastBusyLocked()
+	m.conns[c], c.worker = 0, m.leastBusyLocked()
 	c.worker.conns++
 	m.counters.createdConns.Inc()
 	m.counters.activeConns.Add(1)

@@ -11,7 +11,7 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// The patrol slows down as Conns grow many, to stay a small part of one core.
+// The patrol slows down as busy Conns grow many, to stay a small part of one core.
 const patrolPerConn = 25 * time.Microsecond
 
 // patrol enforces the Conns' timeouts, sends keepalives, and logs stalls.
@@ -24,14 +24,12 @@ func (m *Messenger) patrol() {
 			return
 		}
 		// If our own process was stopped, the peers' silence means nothing.
-		now, conns := m.clock.Now(), m.allConns()
+		now := m.clock.Now()
 		late := now-due > health.StallAge
+		conns := m.dueConns(now, late)
 		var findings []stack.Finding
 		var report health.Report
 		for _, c := range conns {
-			if !late && c.rests(now) {
-				continue
-			}
 			c.inspect(&report, now, late)
 			findings = report.Findings(findings, (*endpoint)(c))
 		}
@@ -42,19 +40,29 @@ func (m *Messenger) patrol() {
 	}
 }
 
-// rests reports whether the Conn is idle, and can do without a visit.
-func (c *Conn) rests(now time.Duration) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.link != nil && c.err == nil && c.waits.all == 0 && !c.in.Busy && c.health.Rests(now, c.activityLocked())
+// dueConns returns the Conns that are not resting, or else all. It touches none of the others' memory.
+func (m *Messenger) dueConns(now time.Duration, all bool) (due []*Conn) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for c, restEnds := range m.conns {
+		if restEnds <= now || all {
+			due = append(due, c)
+		}
+	}
+	return due
 }
 
-// activityLocked returns a count that any traffic changes.
-func (c *Conn) activityLocked() uint64 {
-	if c.link == nil {
-		return 0
-	}
-	return c.link.Bytes + c.link.Writes + c.out.Stats().Queued
+func (m *Messenger) setRest(c *Conn, ends time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.conns[c] = ends
+}
+
+// wakeLocked has the patrol visit a resting Conn again. Any change in the Conn comes here.
+func (c *Conn) wakeLocked() {
+	c.resting = false
+	c.health.Wake(c.m.clock.Now())
+	c.m.setRest(c, 0)
 }
 
 // inspect is the patrol's visit to one Conn.
@@ -73,7 +81,10 @@ func (c *Conn) inspect(r *health.Report, now time.Duration, late bool) {
 		c.contexts.endWork(c.err)
 	}
 	c.settleLocked(&fx)
-	c.health.PlanRest(&r.Snapshot, c.activityLocked())
+	if ends := c.health.RestEnds(&r.Snapshot); ends != 0 {
+		c.resting = true
+		c.m.setRest(c, ends)
+	}
 	r.Monitor = c.health
 	c.mu.Unlock()
 	c.applyApart(&fx)

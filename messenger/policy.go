@@ -53,7 +53,8 @@ type Policy struct {
 	StallTimeout time.Duration
 
 	// Keepalive is how long a socket may be quiet before the peer is asked for
-	// a sign of life: 10 s. After three times that without one, the socket is dropped.
+	// a sign of life: 10 s, and twice that from then on. After three times that
+	// without one, the socket is dropped.
 	Keepalive time.Duration
 
 	// SessionTimeout is how long a lossless Conn outlasts its socket: 2 minutes.

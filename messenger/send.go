@@ -171,6 +171,9 @@ func (c *Conn) packLocked(s *sending, fx *effects) bool {
 
 // queuedLocked follows the queueing of a message in the outbox.
 func (c *Conn) queuedLocked(fx *effects) {
+	if c.resting {
+		c.wakeLocked()
+	}
 	if c.link == nil && c.out.Stats().Messages == 1 {
 		c.syncSession() // it may be our turn to dial
 	}

@@ -41,6 +41,9 @@ func (c *Conn) settleAndWriteLocked(fx *effects) {
 }
 
 func (c *Conn) advanceLocked(fx *effects) {
+	if c.resting {
+		c.wakeLocked()
+	}
 	if c.err != nil {
 		c.windDownLocked()
 	} else if c.parting.peerDraining {

@@ -88,6 +88,7 @@ type Monitor struct {
 	heard    mark // any sign of life
 	answered mark // signs that the peer reads us
 	received mark // messages, or parts of one
+	sent     mark // the same
 	wrote    mark
 	draining mark // a write that is blocked
 	credited mark // a message that waits for the peer's window
@@ -104,9 +105,7 @@ type Monitor struct {
 	waitsEnded uint64
 	lastWrites uint64
 
-	// Until restEnds, the Conn needs no look unless its activity changes. rested is when it last had not.
-	restEnds, rested time.Duration
-	activity         uint64
+	woke time.Duration // from its last rest
 
 	restarted  time.Duration // what was queued before it has not waited for the peer
 	probed     time.Duration // the last probe
@@ -124,7 +123,6 @@ func (h *Monitor) Restart(now time.Duration) {
 	for _, k := range []*mark{&h.heard, &h.answered, &h.wrote, &h.draining, &h.credited, &h.message, &h.movement} {
 		k.since = now
 	}
-	h.restEnds = 0
 	h.restarted, h.probed, h.unanswered, h.writeFailed, h.failedReading = now, now, 0, 0, 0
 }
 
@@ -144,7 +142,7 @@ func (h *Monitor) Observe(s *Snapshot) {
 		return
 	}
 	for _, k := range [...]*mark{&h.draining, &h.credited, &h.message, &h.movement} {
-		k.since = max(k.since, h.rested) // nothing waited then
+		k.since = max(k.since, h.woke) // nothing waited before
 	}
 	if h.sawBlocked && s.BlockedWrites != h.lastWrites {
 		h.waitsEnded++
@@ -155,6 +153,7 @@ func (h *Monitor) Observe(s *Snapshot) {
 	if h.answered.observe((s.Frames+s.Answers+h.waitsEnded)<<32+uint64(s.FrameMissing), now) {
 		h.unanswered = 0
 	}
+	h.sent.observe(s.Numbered, now)
 	h.wrote.observe(s.Writes, now)
 	h.draining.observeWhile(s.Blocked, s.BlockedWrites+s.Writes, now)
 	h.credited.observeWhile(s.NeedsCredit, s.Numbered, now)

@@ -59,7 +59,7 @@ func (h *Monitor) Probe(s *Snapshot) bool {
 		// A peer that we hold back can tell by this that we are slow, not frozen.
 		holdingBack = (s.Paused || s.WindowClosed) && sinceProbe >= min(interval, StallAge)
 		noAnswer    = !s.Paused && s.Numbered != h.probedSent && h.unanswered == 0 && h.answered.age(now) >= probeAfter
-		quiet       = sinceProbe >= interval && max(h.heard.age(now), h.wrote.age(now)) >= interval
+		quiet       = now >= h.nextKeepalive(interval)
 	)
 	if !holdingBack && !noAnswer && !quiet {
 		return false
@@ -68,6 +68,16 @@ func (h *Monitor) Probe(s *Snapshot) bool {
 		h.unanswered = now
 	}
 	return true
+}
+
+// nextKeepalive returns when a quiet peer is to be probed. Once keepalives are
+// all that flows, every second one will do: Judge waits for three.
+func (h *Monitor) nextKeepalive(interval time.Duration) time.Duration {
+	quietFrom := max(h.probed, min(h.heard.since, h.wrote.since))
+	if h.unanswered == 0 && quietFrom-max(h.received.since, h.sent.since, h.restarted) >= interval/2 {
+		return max(quietFrom+interval, min(h.heard.since, h.wrote.since)+2*interval)
+	}
+	return quietFrom + interval
 }
 
 // OwesSign reports whether the peer should hear from us unasked. Its bytes are
@@ -79,22 +89,16 @@ func (h *Monitor) OwesSign(s *Snapshot) bool {
 	return s.Missing > 0 || h.wrote.age(s.Now) >= probeAfter
 }
 
-// PlanRest follows a look at the Conn. If all is quiet, it needs no other until
-// its next keepalive. activity is a count that any traffic changes.
-func (h *Monitor) PlanRest(s *Snapshot, activity uint64) {
+// RestEnds follows a look at the Conn. If all is quiet, it returns when the next
+// keepalive is due, and until then the Conn needs no look unless it wakes. Otherwise it returns 0.
+func (h *Monitor) RestEnds(s *Snapshot) time.Duration {
 	busy := s.Unwritten+s.Unacked+s.Waiters+s.Waiting+s.Held+s.Missing > 0 || s.HandlerSince != 0 || s.OldestSend != 0 ||
 		s.Blocked || s.WriteFailed || s.Paused || s.WindowClosed || h.unanswered != 0 || s.Numbered != h.probedSent
-	h.restEnds, h.activity = 0, activity
-	if s.Linked && !s.Ended && !busy && h.Resting(s.Now) && h.heard.age(s.Now) >= StallAge {
-		h.restEnds = max(h.probed, min(h.heard.since, h.wrote.since)) + s.Limits.Keepalive
+	if busy || !s.Linked || s.Ended || !h.Resting(s.Now) || h.heard.age(s.Now) < StallAge {
+		return 0
 	}
+	return h.nextKeepalive(s.Limits.Keepalive)
 }
 
-// Rests reports whether the Conn can do without a look now.
-func (h *Monitor) Rests(now time.Duration, activity uint64) bool {
-	if now >= h.restEnds || activity != h.activity {
-		return false
-	}
-	h.rested = now
-	return true
-}
+// Wake ends a rest.
+func (h *Monitor) Wake(now time.Duration) { h.woke = now }
