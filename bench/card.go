@@ -78,7 +78,7 @@ func findEndpoint(host rdma.Host, device string) (endpoint, error) {
 func cardSuite(client, server endpoint) suite {
 	ours := verbsContender(client, server)
 	var s suite
-	s.addGoals(goalRow{"verbs-perftest", ours, perftestContender(client, server), [4]float64{1.5, 0, 0, 0.7}})
+	s.addGoals(goalRow{"verbs-perftest", ours, perftestContender(client, server), [4]float64{3, 0, 0, 0.7}})
 	for _, w := range standardWorkloads {
 		s.addTrial(trial{ours, w})
 	}

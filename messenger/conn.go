@@ -43,18 +43,18 @@ type Conn struct {
 	link       *link.Link // nil between sockets
 	inline     *link.Link // the link whose reader is in the Handler, until it passes the reading on
 	remoteAddr net.Addr
-	carried    int // sockets that carried anything before they failed
+	carried    int32 // sockets that carried anything before they failed
+	resting    bool  // the patrol passes over it
 
-	flushes queue.List[flush]
 	waits   waits
+	watch   watchState
+	flushes queue.List[flush]
 	parting parting
 	err     error // why it ended
 	linger  *time.Timer
 
 	intake  intake
 	health  health.Monitor
-	resting bool // the patrol passes over it
-	watch   watchState
 	sampler struct{ queue, write, ack, handler clock.Sampler }
 }
 

@@ -36,7 +36,7 @@ func (c *Conn) status() connect.Status {
 func (c *Conn) statusLocked() connect.Status {
 	return connect.Status{
 		Ended: c.err != nil, Linked: c.link != nil, HasOutput: c.out.Stats().Messages > 0,
-		Received: c.in.Received, Acked: c.out.Acked(), Carried: c.carried,
+		Received: c.in.Received, Acked: c.out.Acked(), Carried: int(c.carried),
 	}
 }
 
