@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/inline"
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/connect"
 	"github.com/asyncmsgr/msgr/messenger/internal/health"
@@ -36,12 +37,14 @@ type Conn struct {
 	secure, sumsData atomic.Bool   // of the latest socket
 	peerDepth        atomic.Uint32 // see deepenLocked
 	handled          *Message      // what the Handler is given; the handling role's own, and nil at rest
+	task             inline.Task   // what the Handler left for after its return; the handling role's own
 
 	mu         sync.Mutex // guards the rest, and the link's two states
 	out        outbox.Outbox
 	in         inbox.Inbox
 	link       *link.Link // nil between sockets
 	inline     *link.Link // the link whose reader is in the Handler, until it passes the reading on
+	passes     int        // how often a reader has done that
 	remoteAddr net.Addr
 	carried    int32 // sockets that carried anything before they failed
 	resting    bool  // the patrol passes over it

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/asyncmsgr/msgr/internal/inline"
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 )
 
@@ -20,18 +21,16 @@ type contexts struct {
 	endWork context.CancelCauseFunc
 }
 
-type handlerKey struct{}
-
 func (x *contexts) init(c *Conn) {
 	x.conn, x.cancel = context.WithCancelCause(context.Background())
-	x.brief = context.WithValue(x.conn, handlerKey{}, c)
+	x.brief = context.WithValue(x.conn, inline.Key{}, (*taskConn)(c))
 	x.work, x.endWork = context.WithCancelCause(context.WithoutCancel(x.brief))
 }
 
 // handlerOf returns the Conn whose Handler got ctx, or a parent of ctx.
 func handlerOf(ctx context.Context) *Conn {
-	c, _ := ctx.Value(handlerKey{}).(*Conn)
-	return c
+	c, _ := ctx.Value(inline.Key{}).(*taskConn)
+	return (*Conn)(c)
 }
 
 // waitError returns why ctx has ended, for the methods of a Conn. A cause that

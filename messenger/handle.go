@@ -12,7 +12,9 @@ import (
 // another would double the round trip. If it blocks or runs long, a new
 // goroutine goes on reading, and this one stays to empty the inbox.
 func (c *Conn) handleInline(l *link.Link, a *inbox.Arrival, timed clock.Sample) turn {
-	c.handle(a, timed, timed.Start)
+	if c.handle(a, timed, timed.Start); c.task != nil {
+		return c.runTask(l, a)
+	}
 	c.mu.Lock()
 	reads := c.inline != nil
 	if reads {
@@ -51,6 +53,7 @@ func (c *Conn) handleWaiting() {
 		}
 		c.handle(a, timed, a.At)
 		a.Release()
+		c.startTask()
 	}
 }
 
@@ -112,7 +115,9 @@ func (c *Conn) passReadingLocked() {
 		}
 		return
 	}
-	c.inline, c.in.Current.Since, l.InBatch = nil, c.m.clock.Now(), false
+	if c.inline, l.InBatch, c.passes = nil, false, c.passes+1; c.in.Busy {
+		c.in.Current.Since = c.m.clock.Now()
+	}
 	c.worker.counters.handoffs.Inc()
 	go c.read(l)
 }

@@ -1,0 +1,60 @@
+package messenger
+
+import (
+	"net"
+
+	"github.com/asyncmsgr/msgr/internal/inline"
+	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
+	"github.com/asyncmsgr/msgr/messenger/internal/link"
+)
+
+// A taskConn is a Conn as an [inline.Conn].
+type taskConn Conn
+
+func (c *taskConn) Then(task inline.Task) { c.task = task }
+
+func (c *taskConn) LocalAddr() net.Addr { return (*Conn)(c).localAddr() }
+
+func (c *Conn) localAddr() net.Addr {
+	c.mu.Lock()
+	l := c.link
+	c.mu.Unlock()
+	if l == nil {
+		return nil
+	}
+	return l.Socket.LocalAddr()
+}
+
+// runTask ends the handling of a, and runs the Handler's task on the reader's
+// goroutine. The reader stays watched, but the handling role is free.
+func (c *Conn) runTask(l *link.Link, a *inbox.Arrival) turn {
+	c.mu.Lock()
+	task, passes, reads := c.task, c.passes, c.inline != nil
+	if reads {
+		c.in.End()
+		c.in.Busy, c.task, l.Reader.Spare = false, nil, a
+	}
+	c.mu.Unlock()
+	if !reads {
+		a.Release()
+		c.startTask()
+		c.handleWaiting()
+		return passedOn
+	}
+	task.Run()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.passes != passes {
+		return passedOn
+	}
+	c.inline = nil
+	return stillReader
+}
+
+// startTask gives the Handler's task, if it left one, a goroutine.
+func (c *Conn) startTask() {
+	if task := c.task; task != nil {
+		c.task = nil
+		go task.Run()
+	}
+}
