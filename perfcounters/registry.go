@@ -48,7 +48,9 @@ func (r *Registry) Add(s Section) (*Registration, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for ; ; g.number++ {
-		g.key.name = s.Name
+		if g.key.name = s.Name; s.Instance != "" {
+			g.key.name += "-" + s.Instance
+		}
 		if s.Numbering == Numbered || g.number > 0 {
 			g.key.name += "-" + strconv.Itoa(g.number)
 		}
@@ -66,7 +68,7 @@ func (r *Registry) Add(s Section) (*Registration, error) {
 	return g, nil
 }
 
-// Name returns the section's name, with its number if it got one.
+// Name returns the section's name, with its instance and number if it has them.
 func (g *Registration) Name() string { return g.key.name }
 
 // Remove withdraws the section and frees its name. It may be called again, and
@@ -82,7 +84,7 @@ func (g *Registration) Remove() {
 	}
 }
 
-// registrations returns the sections, ordered by name, number and labels.
+// registrations returns the sections, ordered by name, instance, number and labels.
 func (r *Registry) registrations() []*Registration {
 	if r == nil {
 		return nil
@@ -91,7 +93,7 @@ func (r *Registry) registrations() []*Registration {
 	all := slices.Collect(maps.Values(r.sections))
 	r.mu.Unlock()
 	slices.SortFunc(all, func(a, b *Registration) int {
-		return cmp.Or(cmp.Compare(a.section.Name, b.section.Name),
+		return cmp.Or(cmp.Compare(a.section.Name, b.section.Name), cmp.Compare(a.section.Instance, b.section.Instance),
 			cmp.Compare(a.number, b.number), cmp.Compare(a.key.labels, b.key.labels))
 	})
 	return all

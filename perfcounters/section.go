@@ -60,6 +60,11 @@ type Section struct {
 	Name      string // such as "AsyncMessenger::Worker"
 	Numbering Numbering
 
+	// Instance tells apart a fixed set of sections of one kind, such as one for
+	// each method of a service. The section is shown as Name-Instance, in
+	// `perf dump` too. In Prometheus they share their metrics' names.
+	Instance string
+
 	// Labels tell apart sections of one name, such as one for each peer.
 	// A section with labels appears in `counter dump` and Prometheus, and not
 	// in `perf dump`, whose readers cannot cope with sets that come and go.

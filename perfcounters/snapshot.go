@@ -5,8 +5,8 @@ import "maps"
 // A Snapshot is one section at one moment. Its values are read one after
 // another, so they agree with each other only at rest.
 type Snapshot struct {
-	Name    string // with its number, if it has one
-	Family  string // the name without the number
+	Name    string // with its instance and number, if it has them
+	Family  string // the name without them
 	Labels  map[string]string
 	Samples []Sample // in the order of Section.Counters
 }
