@@ -1,0 +1,134 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"google.golang.org/grpc"
+
+	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+// SendBulk sends data beside a call's request, or beside the first message of
+// its stream. Bulk is not marshalled or compressed. The caller keeps its
+// references, and may reuse borrowed memory once that message is sent.
+func SendBulk(data stack.Buffers) grpc.CallOption { return sendBulkOption{data: data} }
+
+// RecvBulk stores in *data the bulk that comes beside a call's one reply. The
+// caller releases it. For a stream of replies, use [TakeBulk].
+func RecvBulk(data *stack.Buffers) grpc.CallOption { return recvBulkOption{data: data} }
+
+type sendBulkOption struct {
+	grpc.EmptyCallOption
+	data stack.Buffers
+}
+
+type recvBulkOption struct {
+	grpc.EmptyCallOption
+	data *stack.Buffers
+}
+
+// AttachBulk sends data beside the next message of a call. ctx is a handler's,
+// or a stream's Context. The caller keeps its references. Borrowed memory must
+// not change until that message is sent, which for a unary handler is after its return.
+//
+// It fails if the call has ended, or is carried by gRPC itself.
+func AttachBulk(ctx context.Context, data stack.Buffers) error {
+	b := bulkOf(ctx)
+	if b == nil {
+		return errors.New("rpc: AttachBulk needs the context of a handler or a stream of package rpc")
+	}
+	if !b.attach(data) {
+		return errors.New("rpc: AttachBulk on a call that has ended")
+	}
+	return nil
+}
+
+// TakeBulk returns the bulk that came beside the message last received, or nil.
+// ctx is a handler's, or a stream's Context. The caller releases the result.
+// Bulk that is not taken is dropped at the next Recv, or when the call ends.
+func TakeBulk(ctx context.Context) stack.Buffers {
+	if b := bulkOf(ctx); b != nil {
+		return b.swap(&b.received, nil)
+	}
+	return nil
+}
+
+// AllocBulk returns n bytes that the call's connection can send with no copy, as
+// [messenger.Conn.Alloc] does. With any other context, they are on the heap.
+func AllocBulk(ctx context.Context, n int) stack.Buffer {
+	if b := bulkOf(ctx); b != nil {
+		return b.conn.Alloc(n)
+	}
+	return stack.Borrow(make([]byte, n))
+}
+
+// A bulkContext is the context of a call, and holds its bulk between the application and the wire.
+type bulkContext struct {
+	context.Context
+	conn *messenger.Conn
+
+	mu                 sync.Mutex
+	received, attached stack.Buffers
+	ended              bool
+}
+
+type bulkKey struct{}
+
+func bulkOf(ctx context.Context) *bulkContext {
+	b, _ := ctx.Value(bulkKey{}).(*bulkContext)
+	return b
+}
+
+func (b *bulkContext) Value(key any) any {
+	if key == (bulkKey{}) {
+		return b
+	}
+	return b.Context.Value(key)
+}
+
+func (b *bulkContext) attach(data stack.Buffers) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.ended {
+		b.attached = share(b.attached, data)
+	}
+	return !b.ended
+}
+
+// share appends data to dst, with a reference to each counted piece.
+func share(dst, data stack.Buffers) stack.Buffers {
+	for _, piece := range data {
+		if piece.Owner() != nil {
+			piece = piece.Retain()
+		}
+		dst = append(dst, piece)
+	}
+	return dst
+}
+
+func (b *bulkContext) takeAttached() stack.Buffers { return b.swap(&b.attached, nil) }
+
+// setReceived takes over data, and drops what was there.
+func (b *bulkContext) setReceived(data stack.Buffers) { b.swap(&b.received, data).Release() }
+
+// swap returns what the caller then owns.
+func (b *bulkContext) swap(slot *stack.Buffers, data stack.Buffers) stack.Buffers {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.ended {
+		*slot, data = data, *slot
+	}
+	return data
+}
+
+func (b *bulkContext) end() {
+	b.mu.Lock()
+	received, attached := b.received, b.attached
+	b.received, b.attached, b.ended = nil, nil, true
+	b.mu.Unlock()
+	received.Release()
+	attached.Release()
+}

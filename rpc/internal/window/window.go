@@ -1,0 +1,36 @@
+// Package window is the flow control of one direction of one stream: a [Credit]
+// at the sender, and a [Queue] at the receiver.
+//
+// A sender may begin a message while it has any credit, so a Queue holds at most
+// its window and one message. The Conn's reader therefore never waits for a stream.
+package window
+
+import "context"
+
+const (
+	// A window starts at First, and doubles up to Largest while its reader keeps up.
+	First   = 1 << 20
+	Largest = 8 << 20
+
+	// Overhead is what a message costs besides its bytes. It bounds a flood of empty ones.
+	Overhead = 64
+)
+
+// A bell wakes one waiting goroutine, which then looks at the state again.
+type bell chan struct{}
+
+func newBell() bell { return make(bell, 1) }
+
+func (b bell) ring() {
+	select {
+	case b <- struct{}{}:
+	default:
+	}
+}
+
+func (b bell) wait(ctx context.Context) {
+	select {
+	case <-b:
+	case <-ctx.Done():
+	}
+}

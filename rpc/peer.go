@@ -1,0 +1,40 @@
+package rpc
+
+import (
+	"cmp"
+	"net"
+	"slices"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/peer"
+
+	"github.com/asyncmsgr/msgr/messenger"
+)
+
+// AuthInfo is the AuthInfo of every [peer.Peer] that this package gives.
+type AuthInfo struct {
+	// The level is PrivacyAndIntegrity if this end's Security allows nothing but
+	// cephx in secure mode, and otherwise NoSecurity.
+	credentials.CommonAuthInfo
+
+	// In a handler, Peer.Entity is the name whose key the client proved. It is empty without cephx.
+	Peer messenger.Peer
+}
+
+// AuthType returns "msgr".
+func (AuthInfo) AuthType() string { return "msgr" }
+
+func securityLevel(s messenger.Security, auths []messenger.Auth, modes []messenger.Mode) credentials.SecurityLevel {
+	if s.Keyring == nil || slices.Contains(auths, messenger.AuthNone) || slices.Contains(modes, messenger.ModeCRC) {
+		return credentials.NoSecurity
+	}
+	return credentials.PrivacyAndIntegrity
+}
+
+// newPeer never leaves LocalAddr nil, since code written for gRPC does not expect that.
+func newPeer(c *messenger.Conn, local net.Addr, level credentials.SecurityLevel) *peer.Peer {
+	return &peer.Peer{
+		Addr: c.RemoteAddr(), LocalAddr: cmp.Or[net.Addr](local, new(net.TCPAddr)),
+		AuthInfo: AuthInfo{credentials.CommonAuthInfo{SecurityLevel: level}, c.Peer()},
+	}
+}

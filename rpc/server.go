@@ -1,0 +1,126 @@
+package rpc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/asyncmsgr/msgr/internal/ratelog"
+	"github.com/asyncmsgr/msgr/messenger"
+)
+
+// goAwayGrace is how long a client that was told to go away may still begin
+// calls, and how long an idle one is given to hang up.
+const goAwayGrace = 5 * time.Second
+
+// A Server runs gRPC services for Clients. Its methods are safe for concurrent use.
+type Server struct {
+	options   ServerOptions
+	messenger *messenger.Messenger
+	wire      wire
+	observers observers
+	counters  counterSet
+	unknown   *methodCounters
+	log       *slog.Logger
+	warnings  ratelog.Limiter
+
+	mu       sync.Mutex // orders changes to the catalog
+	catalog  atomic.Pointer[catalog]
+	sessions sync.Map // of *session, by *messenger.Conn
+	usage    usage
+
+	draining atomic.Bool // no new peers
+	refusing atomic.Bool // nor new calls
+}
+
+// NewServer returns a Server, which the caller must close. It accepts no peer before Listen.
+func NewServer(o ServerOptions) (*Server, error) {
+	if err := o.applyDefaults(); err != nil {
+		return nil, err
+	}
+	s := &Server{
+		options: o, wire: wire{low: serverLow}, observers: observers{handlers: slices.Clone(o.StatsHandlers)},
+		counters: counterSet{registry: o.Messenger.Counters, section: "rpc::Server"}, log: cmp.Or(o.Messenger.Logger, slog.Default()),
+	}
+	s.catalog.Store(&catalog{map[string]*method{}, map[string]grpc.ServiceInfo{}})
+	o.Messenger.Admit = s.admit
+	var err error
+	if s.messenger, err = newMessenger(o.Messenger, s.handle, s.connEnded); err != nil {
+		return nil, err
+	}
+	s.unknown = s.counters.of(otherMethods)
+	return s, nil
+}
+
+func (s *Server) admit(peer messenger.Peer) error {
+	if s.draining.Load() {
+		return messenger.ErrDraining
+	}
+	if admit := s.options.Messenger.Admit; admit != nil {
+		return admit(peer)
+	}
+	return nil
+}
+
+// Listen serves at addr until the Server closes, and returns the address in use.
+// It may be called for several addresses. Register the services first: a call
+// that comes before its service gets Unimplemented.
+func (s *Server) Listen(ctx context.Context, addr string) (net.Addr, error) {
+	return s.messenger.Listen(ctx, addr)
+}
+
+// Messenger returns the one that carries the calls, for its Dump and Diagnose. The Server closes it.
+func (s *Server) Messenger() *messenger.Messenger { return s.messenger }
+
+// Close ends every connection, and cancels every call. It does not wait for the handlers.
+func (s *Server) Close() error {
+	err := s.messenger.Close()
+	for _, x := range s.sessions.Range {
+		x.(*session).cancelAll()
+	}
+	s.counters.close()
+	return err
+}
+
+// Shutdown closes the Server without failing a call. It refuses new peers, tells
+// the others to take their new calls elsewhere, and waits until all open calls
+// have ended, streams included. If ctx ends first, it cancels them and says so.
+func (s *Server) Shutdown(ctx context.Context) error {
+	defer s.Close()
+	// The messenger's own drain comes last, since it would stop the messages,
+	// credits and cancellations of the calls that are open.
+	s.draining.Store(true)
+	for _, x := range s.sessions.Range {
+		go x.(*session).goAway() // it waits if the peer does not read, until the Conn ends
+	}
+	began := time.Now()
+	for pause := 100 * time.Microsecond; !s.drained(began) && ctx.Err() == nil; pause = min(2*pause, 20*time.Millisecond) {
+		time.Sleep(pause)
+	}
+	var err error
+	if ctx.Err() != nil && s.usage.bytes.Load() > 0 {
+		err = fmt.Errorf("rpc: shutdown cut calls short, %d of them in their handlers: %w", s.usage.running.Load(), ctx.Err())
+	}
+	return errors.Join(err, s.messenger.Shutdown(ctx))
+}
+
+// drained reports whether no call is open, and no more will begin. A client hangs up after its last call.
+func (s *Server) drained(began time.Time) bool {
+	if time.Since(began) >= goAwayGrace {
+		s.refusing.Store(true)
+	} else {
+		for range s.sessions.Range {
+			return false
+		}
+	}
+	return s.usage.bytes.Load() == 0
+}

@@ -1,0 +1,200 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/stats"
+	"google.golang.org/grpc/status"
+
+	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/rpc/internal/envelope"
+	"github.com/asyncmsgr/msgr/rpc/internal/payload"
+)
+
+// A serverCall is one run of a handler, and its [grpc.ServerStream]. Any method
+// may be called in either way: with a stream, or by one Call of the messenger.
+type serverCall struct {
+	// These never change.
+	session *session
+	method  *method
+	id      uint64
+	stream  *stream // nil if it came by Call
+	tid     uint64  // of that Call
+	codec   payload.Codec
+	arrived time.Time
+	held    int // bytes of the quota, until its end
+	cancel  context.CancelFunc
+
+	bulk     bulkContext     // the context as the session knows it
+	ctx      context.Context // the handler's: the same, with what stats handlers added
+	received bool            // a message; the receiving goroutine's own
+
+	sending sync.Mutex // keeps a stream's header, messages and status in order; held while they wait
+
+	mu                   sync.Mutex // guards the rest
+	header, trailer      metadata.MD
+	headerSent, ended    bool
+	request, reply       payload.Payload // if it came by Call
+	hasRequest, hasReply bool
+}
+
+func (c *serverCall) initContext(e *envelope.Envelope) {
+	ctx := c.session.ctx
+	if e.Metadata != nil {
+		ctx = metadata.NewIncomingContext(ctx, e.Metadata)
+	}
+	ctx = grpc.NewContextWithServerTransportStream(ctx, (*transportStream)(c))
+	if e.Timeout > 0 {
+		ctx, c.cancel = context.WithDeadline(ctx, c.arrived.Add(e.Timeout))
+	} else {
+		ctx, c.cancel = context.WithCancel(ctx)
+	}
+	c.bulk.Context, c.bulk.conn, c.ctx = ctx, c.session.conn, &c.bulk
+}
+
+// Run runs the handler, and ends the call.
+func (c *serverCall) Run() {
+	began := time.Since(c.arrived)
+	err := errHandlerFailed
+	defer func() {
+		if panicked := recover(); panicked != nil || err == errHandlerFailed { //nolint:errorlint // no handler can return it
+			c.logFailure(panicked)
+		}
+		c.finish(err, began)
+	}()
+	c.observeBegin()
+	if ended := contextStatus(c.ctx); ended != nil {
+		err = ended
+	} else {
+		err = c.method.serve(c)
+	}
+}
+
+// The client is not told the panic's value, which may hold anything.
+var errHandlerFailed = status.Error(codes.Internal, "rpc: the handler panicked; the server's log has the cause")
+
+func (c *serverCall) logFailure(panicked any) {
+	s, cause := c.session.server, "runtime.Goexit"
+	if panicked != nil {
+		cause = fmt.Sprint(panicked)
+	}
+	s.warnings.Warn(s.log, c.method.fullName, "an rpc handler panicked",
+		"method", c.method.fullName, "peer", c.session.conn.Peer().Addr, "panic", cause, "stack", string(debug.Stack()))
+}
+
+func (c *serverCall) observeBegin() {
+	o := &c.session.server.observers
+	if !o.any() {
+		return
+	}
+	header, _ := metadata.FromIncomingContext(c.ctx)
+	ctx := o.tag(c.ctx, c.method.fullName, false)
+	c.mu.Lock()
+	c.ctx = ctx
+	c.mu.Unlock()
+	o.tell(ctx, &stats.InHeader{
+		FullMethod: c.method.fullName, Header: header, Compression: compressorName(c.codec),
+		RemoteAddr: c.session.peer.Addr, LocalAddr: c.session.peer.LocalAddr,
+	})
+	o.tell(ctx, &stats.Begin{BeginTime: c.arrived, IsClientStream: c.method.IsClientStream, IsServerStream: c.method.IsServerStream})
+}
+
+func compressorName(codec payload.Codec) string {
+	if codec.Compressor == nil {
+		return ""
+	}
+	return codec.Compressor.Name()
+}
+
+// finish follows the handler's return. It began so long after the call arrived.
+func (c *serverCall) finish(err error, began time.Duration) {
+	x, took := c.session, time.Since(c.arrived)
+	c.method.pace.observe(took - began)
+	x.quota.returned()
+	c.endAfter(err, took)
+	if c.bulk.end(); c.stream != nil {
+		x.quota.hold(-c.stream.abort(context.Canceled))
+	}
+	if o := &x.server.observers; o.any() {
+		o.tell(c.ctx, &stats.End{BeginTime: c.arrived, EndTime: time.Now(), Error: statusOf(err).Err()})
+	}
+	x.quota.leave(c.held)
+}
+
+// statusOf returns the status that a handler's error stands for.
+func statusOf(err error) *status.Status {
+	if s, ok := status.FromError(err); ok {
+		return s
+	}
+	return status.FromContextError(err)
+}
+
+// end sends the status, unless one was sent before. The handler may still be running.
+func (c *serverCall) end(err error) { c.endAfter(err, time.Since(c.arrived)) }
+
+func (c *serverCall) endAfter(err error, took time.Duration) {
+	c.mu.Lock()
+	first, ctx := !c.ended, c.ctx
+	c.ended, c.hasRequest = true, false
+	request := c.request
+	c.request = payload.Payload{}
+	c.mu.Unlock()
+	if !first {
+		return
+	}
+	request.Release()
+	c.session.forget(c)
+	c.cancel() // which ends any wait under c.sending
+	c.sending.Lock()
+	defer c.sending.Unlock()
+
+	// Now that it has ended, nothing else touches what c.mu guards.
+	f := frame{Envelope: envelope.Envelope{Call: c.id, Flags: envelope.End, Trailer: c.trailer}}
+	if f.SetStatus(statusOf(err)); c.hasReply && f.Code == codes.OK {
+		f.carry(c.reply)
+	}
+	if !c.headerSent && len(c.header) > 0 || c.headerSent && c.stream == nil {
+		f.Flags, f.Metadata = f.Flags|envelope.Header, c.header
+	}
+	c.sendStatus(&f)
+	c.reply.Release()
+	c.method.counters.end(f.Code, took)
+	if o := &c.session.server.observers; o.any() {
+		if !c.headerSent && f.Flags.Has(envelope.Header) {
+			c.observeHeader(ctx)
+		}
+		o.tell(ctx, &stats.OutTrailer{Trailer: c.trailer.Copy()})
+	}
+}
+
+// sendStatus sends f or, if that is too large, a status that says so. Any other failure is the Conn's end.
+func (c *serverCall) sendStatus(f *frame) {
+	x := c.session
+	err := c.transmit(x.ctx, f)
+	if errors.Is(err, messenger.ErrTooLarge) || errors.Is(err, envelope.ErrTooHeavy) {
+		*f = frame{Envelope: envelope.Envelope{Call: c.id, Flags: envelope.End}}
+		f.SetStatus(status.Convert(sendStatus(x.ctx, err)))
+		_ = c.transmit(x.ctx, f)
+	}
+}
+
+// transmit sends f, and counts its payload against the peer while it waits.
+func (c *serverCall) transmit(ctx context.Context, f *frame) error {
+	x := c.session
+	if size := f.payload.Len(); size > callCost {
+		x.quota.hold(size)
+		defer x.quota.hold(-size)
+	}
+	if c.stream != nil {
+		return c.stream.send(ctx, f)
+	}
+	return x.server.wire.reply(ctx, x.conn, c.tid, f)
+}
