@@ -29,18 +29,24 @@ func (rawCodec) Unmarshal(data mem.BufferSlice, v any) error {
 
 func rawMessage(n int) *mem.BufferSlice { return &mem.BufferSlice{mem.SliceBuffer(payload(n))} }
 
-func serveGRPC(shape Shape) (string, error) {
+// listenGRPC starts a server, with what register gives it.
+func listenGRPC(shape Shape, register func(*grpc.Server), options ...grpc.ServerOption) (string, error) {
 	listener, err := net.Listen("tcp", anyLoopbackPort)
 	if err != nil {
 		return "", err
 	}
-	s := grpc.NewServer(
-		grpc.ForceServerCodecV2(rawCodec{}),
+	s := grpc.NewServer(append(options,
 		grpc.MaxRecvMsgSize(maxPayload),
 		grpc.StaticStreamWindowSize(grpcWindow), grpc.StaticConnWindowSize(grpcWindow),
 		grpc.ReadBufferSize(grpcBuffer), grpc.WriteBufferSize(grpcBuffer),
 		grpc.NumStreamWorkers(uint32(shape.Depth)),
-	)
+	)...)
+	register(s)
+	go s.Serve(listener) //nolint:errcheck // the client reports a server that has failed
+	return listener.Addr().String(), nil
+}
+
+func serveGRPC(shape Shape) (string, error) {
 	reply := rawMessage(shape.Reply)
 	unary := func(_ any, _ context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 		return reply, decode(new(int))
@@ -55,27 +61,26 @@ func serveGRPC(shape Shape) (string, error) {
 			}
 		}
 	}
-	s.RegisterService(&grpc.ServiceDesc{
+	desc := &grpc.ServiceDesc{
 		ServiceName: "Bench",
 		Methods:     []grpc.MethodDesc{{MethodName: "Unary", Handler: unary}},
 		Streams:     []grpc.StreamDesc{{StreamName: "Stream", Handler: stream, ClientStreams: true, ServerStreams: true}},
-	}, nil)
-	go s.Serve(listener) //nolint:errcheck // the client reports a server that has failed
-	return listener.Addr().String(), nil
+	}
+	return listenGRPC(shape, func(s *grpc.Server) { s.RegisterService(desc, nil) }, grpc.ForceServerCodecV2(rawCodec{}))
 }
 
-func dialGRPC(addr string) (*grpc.ClientConn, error) {
+func dialGRPC(addr string, options ...grpc.CallOption) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///"+addr,
 		grpc.WithNoProxy(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(rawCodec{}), grpc.MaxCallRecvMsgSize(maxPayload)),
+		grpc.WithDefaultCallOptions(append(options, grpc.MaxCallRecvMsgSize(maxPayload))...),
 		grpc.WithStaticStreamWindowSize(grpcWindow), grpc.WithStaticConnWindowSize(grpcWindow),
 		grpc.WithReadBufferSize(grpcBuffer), grpc.WithWriteBufferSize(grpcBuffer),
 	)
 }
 
 func driveGRPCUnary(addr string, l *loop) error {
-	conn, err := dialGRPC(addr)
+	conn, err := dialGRPC(addr, grpc.ForceCodecV2(rawCodec{}))
 	if err != nil {
 		return err
 	}
@@ -88,7 +93,7 @@ func driveGRPCUnary(addr string, l *loop) error {
 }
 
 func driveGRPCStream(addr string, l *loop) error {
-	conn, err := dialGRPC(addr)
+	conn, err := dialGRPC(addr, grpc.ForceCodecV2(rawCodec{}))
 	if err != nil {
 		return err
 	}

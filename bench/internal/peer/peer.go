@@ -43,6 +43,8 @@ func Serve(name string, s Shape) (string, error) {
 		return serveMsgr(name)
 	case MixedPosix, MixedShm:
 		return serveMixed(name, s)
+	case ServiceGRPC, ServicePosix, ServiceShm:
+		return serveService(name, s)
 	}
 	return "", fmt.Errorf("no server for %q", name)
 }
@@ -51,12 +53,14 @@ func Serve(name string, s Shape) (string, error) {
 // cpu returns the time that both processes have used.
 func Drive(name, addr string, s Shape, d time.Duration, cpu func() (time.Duration, error)) (load.Result, error) {
 	mixed := func(addr string, l *loop) error { return driveMixed(name, addr, l) }
+	service := func(addr string, l *loop) error { return driveService(name, addr, l) }
 	drive, found := map[string]func(string, *loop) error{
 		"net":     func(addr string, l *loop) error { return driveNet(addr, l, nil) },
 		"net-crc": func(addr string, l *loop) error { return driveNet(addr, l, crc32.MakeTable(crc32.Castagnoli)) },
 		"gnet":    driveGnet, "drpc": driveDRPC,
 		"net-inline": driveNetInline, "grpc-unary": driveGRPCUnary, "grpc-stream": driveGRPCStream, "nats": driveNATS,
 		MixedPosix: mixed, MixedShm: mixed,
+		ServiceGRPC: service, ServicePosix: service, ServiceShm: service,
 	}[name]
 	if !found {
 		return load.Result{}, fmt.Errorf("no client for %q", name)
