@@ -37,6 +37,7 @@ type Server struct {
 	catalog  atomic.Pointer[catalog]
 	sessions sync.Map // of *session, by *messenger.Conn
 	usage    usage
+	runners  runners
 
 	draining atomic.Bool // no new peers
 	refusing atomic.Bool // nor new calls
@@ -87,6 +88,7 @@ func (s *Server) Close() error {
 	for _, x := range s.sessions.Range {
 		x.(*session).cancelAll()
 	}
+	s.runners.close()
 	s.counters.close()
 	return err
 }

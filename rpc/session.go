@@ -171,7 +171,7 @@ func (x *session) begin(m *messenger.Message, e *envelope.Envelope, weight int) 
 	if c.stream == nil && !isLow(m) && method.pace.quick() {
 		x.reader.Then(c)
 	} else {
-		go c.Run()
+		s.runners.run(c)
 	}
 }
 

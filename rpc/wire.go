@@ -101,7 +101,7 @@ func (w *wire) take(m *messenger.Message, e *envelope.Envelope, limit int) paylo
 	if size := m.Data.Len(); size > limit || e.Withheld > 0 {
 		return payload.Payload{Oversize: max(size, e.Withheld)}
 	}
-	return payload.Take(m.Data, e.Size, &w.memory)
+	return payload.Take(m.Data, e.Size, m.TID != 0, &w.memory) // only a stream's messages wait, and they have no TID
 }
 
 // encode returns v and its bulk, which it takes over, and the size of v before compression.

@@ -36,11 +36,12 @@ func (p *Payload) Release() {
 }
 
 // Take makes a Payload of a message's Data, which stays the caller's. The first
-// size bytes are the encoded message. data must have that many.
-func Take(data stack.Buffers, size int, memory *stack.Pool) Payload {
+// size bytes are the encoded message. data must have that many. soon says that
+// it will be decoded at once, so that even a small one need not be copied.
+func Take(data stack.Buffers, size int, soon bool, memory *stack.Pool) Payload {
 	var p Payload
 	total := data.Len()
-	if size >= Large && data[0].Len() >= size {
+	if (size >= Large || soon && size > 0) && data[0].Len() >= size {
 		p.Message = memory.Retain(data[0].Slice(0, size))
 	} else {
 		p.Message = join(data, 0, size, memory)
