@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/rpc/internal/payload"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -48,10 +49,10 @@ func AttachBulk(ctx context.Context, data stack.Buffers) error {
 
 // TakeBulk returns the bulk that came beside the message last received, or nil.
 // ctx is a handler's, or a stream's Context. The caller releases the result.
-// Bulk that is not taken is dropped at the next Recv, or when the call ends.
+// Bulk that is not taken is dropped at the next Recv, or when the handler returns.
 func TakeBulk(ctx context.Context) stack.Buffers {
 	if b := bulkOf(ctx); b != nil {
-		return b.swap(&b.received, nil)
+		return b.take(&b.received)
 	}
 	return nil
 }
@@ -109,26 +110,44 @@ func share(dst, data stack.Buffers) stack.Buffers {
 	return dst
 }
 
-func (b *bulkContext) takeAttached() stack.Buffers { return b.swap(&b.attached, nil) }
-
-// setReceived takes over data, and drops what was there.
-func (b *bulkContext) setReceived(data stack.Buffers) { b.swap(&b.received, data).Release() }
-
-// swap returns what the caller then owns.
-func (b *bulkContext) swap(slot *stack.Buffers, data stack.Buffers) stack.Buffers {
+func (b *bulkContext) take(slot *stack.Buffers) (data stack.Buffers) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.ended {
-		*slot, data = data, *slot
-	}
+	data, *slot = *slot, nil
 	return data
 }
 
+func (b *bulkContext) takeAttached() stack.Buffers { return b.take(&b.attached) }
+
+func (b *bulkContext) dropReceived() { b.take(&b.received).Release() }
+
+// setReceived takes over data. It follows dropReceived.
+func (b *bulkContext) setReceived(data stack.Buffers) {
+	if len(data) == 0 {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.received = data; b.ended {
+		b.detachLocked()
+	}
+}
+
+// end leaves b nothing that must be released. A stream can end between a Recv
+// and its TakeBulk, so what was received stays, as a copy.
 func (b *bulkContext) end() {
 	b.mu.Lock()
-	received, attached := b.received, b.attached
-	b.received, b.attached, b.ended = nil, nil, true
+	attached := b.attached
+	b.attached, b.ended = nil, true
+	b.detachLocked()
 	b.mu.Unlock()
-	received.Release()
 	attached.Release()
+}
+
+func (b *bulkContext) detachLocked() {
+	if len(b.received) > 0 {
+		p := payload.Payload{Bulk: b.received}
+		p.Detach()
+		b.received = p.Bulk
+	}
 }

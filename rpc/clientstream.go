@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -117,15 +118,8 @@ func (s *clientStream) conclude(outcome error) {
 	if s.concluded, s.outcome = true, outcome; !s.ending.hasHeader {
 		close(s.answered)
 	}
-	s.in.Close(orEOF(outcome))
+	s.in.Close(cmp.Or(outcome, io.EOF))
 	s.out.Close()
-}
-
-func orEOF(outcome error) error {
-	if outcome == nil {
-		return io.EOF
-	}
-	return outcome
 }
 
 // fail concludes the stream from this end, and tells the server if that has not.
@@ -136,20 +130,19 @@ func (s *clientStream) fail(why error) {
 	s.conclude(why)
 }
 
-// finish frees the stream, and returns what RecvMsg does from then on. Only the first outcome counts.
-func (s *clientStream) finish(outcome error) error {
+// finish frees the stream. Only the first outcome counts. As in gRPC, the
+// messages that have come can still be read, and so can the server's status.
+func (s *clientStream) finish(outcome error) {
 	s.finishing.Do(func() {
 		s.fail(outcome)
 		s.mu.Lock()
-		s.outcome = outcome
 		ending := s.ending
 		s.mu.Unlock()
-		s.abort(orEOF(outcome))
-		s.end(&ending, outcome)
+		s.in.Detach()
 		s.bulk.end()
+		s.end(&ending, outcome)
 		s.cancel()
 	})
-	return orEOF(s.outcome)
 }
 
 func (s *clientStream) Context() context.Context { return &s.bulk }
@@ -160,8 +153,8 @@ func (s *clientStream) Header() (metadata.MD, error) {
 	s.mu.Lock()
 	header, outcome := s.ending.copyHeader(), s.outcome
 	s.mu.Unlock()
-	if header == nil && outcome != nil {
-		_ = s.finish(outcome)
+	if header == nil {
+		s.finish(outcome)
 	}
 	return header, nil
 }
@@ -193,7 +186,7 @@ func (s *clientStream) SendMsg(v any) error {
 	case errors.Is(err, io.EOF) && !s.desc.ClientStreams:
 		return nil // generated code would not go on to RecvMsg
 	case err != nil && !errors.Is(err, io.EOF):
-		_ = s.finish(err)
+		s.finish(err)
 	}
 	return err
 }
@@ -228,58 +221,52 @@ func (s *clientStream) sendFailed(err error) {
 }
 
 func (s *clientStream) RecvMsg(v any) error {
-	s.bulk.setReceived(nil)
-	p, err := s.next()
-	if errors.Is(err, io.EOF) && !s.desc.ServerStreams && !s.received {
-		err = errNoReply
+	if err := contextStatus(&s.bulk); err != nil {
+		s.finish(err)
 	}
-	if err != nil {
-		return s.finishWith(err)
+	s.bulk.dropReceived()
+	err := s.receive(v)
+	switch {
+	case errors.Is(err, io.EOF), err == nil && !s.desc.ServerStreams:
+		s.finish(nil)
+	case err != nil:
+		s.abort(err)
+		s.finish(err)
+	}
+	return err
+}
+
+func (s *clientStream) receive(v any) error {
+	single := !s.desc.ServerStreams
+	p, err := s.next()
+	if errors.Is(err, io.EOF) && single && !s.received {
+		return errNoReply
+	} else if err != nil {
+		return err
 	}
 	sizes, bulk, err := decode(s.codec, p, v, s.maxRecv)
 	if err != nil {
-		return s.finish(err)
+		return err
 	}
 	s.received = true
-	if s.client.observers.received(s.ctx, v, sizes); s.desc.ServerStreams {
-		s.bulk.setReceived(bulk)
-		return nil
+	if s.client.observers.received(s.ctx, v, sizes); single {
+		err = expectEnd(s.next, s.maxRecv, errManyReplies)
 	}
-	err = s.awaitStatus()
-	if err != nil || s.recvBulk == nil {
+	switch {
+	case err != nil:
 		bulk.Release()
-	} else {
+	case s.recvBulk != nil:
 		*s.recvBulk = bulk
+	default:
+		s.bulk.setReceived(bulk)
 	}
 	return err
 }
 
-// awaitStatus follows the one reply of a call that has one.
-func (s *clientStream) awaitStatus() error {
-	p, err := s.next()
-	if p.Release(); err == nil {
-		err = errManyReplies
-	}
-	if err = s.finishWith(err); errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
-}
-
-// finishWith is finish for what next returned.
-func (s *clientStream) finishWith(err error) error {
-	if errors.Is(err, io.EOF) {
-		return s.finish(nil)
-	}
-	return s.finish(err)
-}
-
-// next returns the server's next payload, io.EOF, or a status.
+// next returns the server's next payload, io.EOF, or a status. The end of the
+// stream's context reaches it through finish.
 func (s *clientStream) next() (payload.Payload, error) {
-	item, grant, err := s.in.Pop(&s.bulk, true)
-	if err != nil && errors.Is(err, s.bulk.Err()) {
-		err = contextStatus(&s.bulk)
-	}
+	item, grant, err := s.in.Pop(context.Background(), true)
 	if failed := s.grant(&s.bulk, grant); failed != nil {
 		s.sendFailed(failed)
 	}

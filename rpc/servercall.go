@@ -118,8 +118,10 @@ func compressorName(codec payload.Codec) string {
 func (c *serverCall) finish(err error, began time.Duration) {
 	x, took := c.session, time.Since(c.arrived)
 	c.method.pace.observe(took - began)
+	x.inline.CompareAndSwap(c, nil)
 	x.quota.returned()
 	c.endAfter(err, took)
+	c.bulk.dropReceived()
 	if c.bulk.end(); c.stream != nil {
 		x.quota.hold(-c.stream.abort(context.Canceled))
 	}

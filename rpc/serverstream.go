@@ -38,7 +38,7 @@ func (c *serverCall) RecvMsg(v any) error {
 func (c *serverCall) receive(v any) error {
 	s, single := c.session.server, !c.method.IsClientStream
 	if c.received {
-		c.bulk.setReceived(nil)
+		c.bulk.dropReceived()
 	}
 	p, err := c.next()
 	if errors.Is(err, io.EOF) && single && !c.received {
@@ -50,19 +50,12 @@ func (c *serverCall) receive(v any) error {
 	if err != nil {
 		return err
 	}
-	if c.received = true; bulk != nil {
-		c.bulk.setReceived(bulk)
-	}
+	c.received = true
+	c.bulk.setReceived(bulk)
 	if s.observers.received(c.ctx, v, sizes); !single || c.stream == nil {
 		return nil
 	}
-	if p, err = c.next(); errors.Is(err, io.EOF) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	p.Release()
-	return errManyRequests
+	return expectEnd(c.next, s.options.MaxRecvMsgSize, errManyRequests)
 }
 
 // next returns the client's next payload, io.EOF, or a status.
@@ -222,12 +215,14 @@ func (t *transportStream) SetHeader(md metadata.MD) error {
 func (t *transportStream) addHeader(md metadata.MD) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.headerSent || t.ended {
+	if t.headerSent || t.overLocked() {
 		return errHeaderSent
 	}
 	t.header = metadata.Join(t.header, md)
 	return nil
 }
+
+func (t *transportStream) overLocked() bool { return t.ended || t.bulk.Err() != nil }
 
 func (t *transportStream) SendHeader(md metadata.MD) error {
 	if err := contextStatus(t.ctx); err != nil {
@@ -247,7 +242,7 @@ func (t *transportStream) SendHeader(md metadata.MD) error {
 func (t *transportStream) SetTrailer(md metadata.MD) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.ended {
+	if t.overLocked() {
 		return errHeaderSent
 	}
 	t.trailer = metadata.Join(t.trailer, md)

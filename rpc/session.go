@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -32,6 +33,7 @@ type session struct {
 	peer   *peer.Peer
 	ctx    context.Context // the values that all its calls have; it never ends
 	quota  quota
+	inline atomic.Pointer[serverCall] // the last that was left to the reader, until its handler returns
 
 	// The last calls that were cancelled while not open. A cancellation passes
 	// its own request if that is large.
@@ -168,10 +170,20 @@ func (x *session) begin(m *messenger.Message, e *envelope.Envelope, weight int) 
 	if c.stream != nil {
 		x.deliver(c, m, e)
 	}
-	if c.stream == nil && !isLow(m) && method.pace.quick() {
+	x.run(c, c.stream == nil && !isLow(m))
+}
+
+// run leaves c to the reader if it is small and its method is quick.
+func (x *session) run(c *serverCall, small bool) {
+	// A method that has begun to block must not wait for a return to be found out.
+	if last := x.inline.Swap(nil); last != nil {
+		last.method.pace.observe(time.Since(last.arrived))
+	}
+	if small && c.method.pace.quick() {
+		x.inline.Store(c)
 		x.reader.Then(c)
 	} else {
-		s.runners.run(c)
+		x.server.runners.run(c)
 	}
 }
 

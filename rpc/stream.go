@@ -1,13 +1,17 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"io"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/rpc/internal/envelope"
+	"github.com/asyncmsgr/msgr/rpc/internal/payload"
 	"github.com/asyncmsgr/msgr/rpc/internal/window"
 )
 
@@ -72,4 +76,14 @@ func (s *stream) abort(why error) (freed int) {
 		item.Release()
 	}
 	return freed
+}
+
+// expectEnd follows the one message of a side that sends one.
+func expectEnd(next func() (payload.Payload, error), limit int, tooMany error) error {
+	p, err := next()
+	defer p.Release()
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return cmp.Or(err, p.CheckSize(limit), tooMany)
 }

@@ -133,9 +133,8 @@ func (c Codec) compress(data []byte) ([]byte, error) {
 // Decode fills v from p, which stays the caller's. It returns the size of the
 // message after decompression. That and the bulk together may be up to limit.
 func (c Codec) Decode(p *Payload, v any, limit int) (size int, err error) {
-	if p.Oversize > 0 {
-		return 0, status.Errorf(codes.ResourceExhausted,
-			"rpc: received message larger than max (%d vs. %d); raise ServerOptions.MaxRecvMsgSize or grpc.MaxCallRecvMsgSize at the receiver", p.Oversize, limit)
+	if err := p.CheckSize(limit); err != nil {
+		return 0, err
 	}
 	data := p.Message.Bytes()
 	if c.Compressor != nil && len(data) > 0 {

@@ -3,6 +3,11 @@
 package payload
 
 import (
+	"bytes"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -27,6 +32,15 @@ type Payload struct {
 
 // Len returns the number of bytes held.
 func (p *Payload) Len() int { return p.Message.Len() + p.Bulk.Len() }
+
+// CheckSize returns a status if p was dropped for being over limit.
+func (p *Payload) CheckSize(limit int) error {
+	if p.Oversize == 0 {
+		return nil
+	}
+	return status.Errorf(codes.ResourceExhausted,
+		"rpc: received message larger than max (%d vs. %d); raise ServerOptions.MaxRecvMsgSize or grpc.MaxCallRecvMsgSize at the receiver", p.Oversize, limit)
+}
 
 // Release frees the memory, and leaves p empty.
 func (p *Payload) Release() {
@@ -84,4 +98,14 @@ func (p *Payload) Own(memory *stack.Pool) {
 			p.Bulk[i] = memory.Retain(piece)
 		}
 	}
+}
+
+// Detach moves p to memory that needs no Release, for a reader that may never come.
+func (p *Payload) Detach() {
+	detached := Payload{Message: stack.Borrow(bytes.Clone(p.Message.Bytes())), Oversize: p.Oversize}
+	if len(p.Bulk) > 0 {
+		detached.Bulk = stack.Buffers{stack.Borrow(p.Bulk.AppendTo(make([]byte, 0, p.Bulk.Len())))}
+	}
+	p.Release()
+	*p = detached
 }

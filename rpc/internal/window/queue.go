@@ -112,6 +112,15 @@ func (q *Queue) Close(end error) {
 	q.changed.ring()
 }
 
+// Detach follows Close, and leaves the Queue nothing that must be released.
+func (q *Queue) Detach() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for i := q.first; i < len(q.items); i++ {
+		q.items[i].Detach()
+	}
+}
+
 // Abort makes Pop return end at once. The caller owns the items that were waiting.
 func (q *Queue) Abort(end error) (unread []Item) {
 	q.mu.Lock()
