@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/asyncmsgr/msgr/internal/callcount"
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack/posix"
@@ -82,7 +83,7 @@ func shortSize(bytes string) string {
 	return fmt.Sprint(n, []string{"", "K", "M", "G", "T"}[unit])
 }
 
-// everySection runs a messenger, an RDMA stack and a router with one source.
+// everySection runs a messenger, an RDMA stack, a router with one source, and rpc's counters.
 func everySection(t *testing.T) []perfcounters.Snapshot {
 	service := start(t, Program{}, "ms_type=rdma", "ms_async_rdma_provider=shm", "ms_async_rdma_fallback=true")
 	tcp := posix.New(posix.Options{})
@@ -93,6 +94,9 @@ func everySection(t *testing.T) []perfcounters.Snapshot {
 	}))
 	t.Cleanup(func() { relay.Close() })
 	must(must(router.NewStack(tcp, []string{relay.Addr().String()})).Dial(t.Context(), destination.Addr().String()))
+	for _, kind := range []string{callcount.Server, callcount.Client} {
+		(&callcount.Set{Registry: service.Counters, Kind: kind}).Of("METHOD")
+	}
 	return service.Counters.Snapshot()
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"slices"
@@ -24,6 +25,10 @@ type Program struct {
 	OnEvent func(context.Context, *messenger.Conn, messenger.Event)
 	Policy  func(messenger.Peer) messenger.Policy
 	Admit   func(messenger.Peer) error
+
+	// NewMessenger takes the place of [messenger.New], for a layer that makes its
+	// own Messenger, as package rpc does. The Service closes that layer.
+	NewMessenger func(messenger.Options) (m *messenger.Messenger, layer io.Closer, err error)
 
 	Commands []admin.Command        // added to the admin socket
 	Counters *perfcounters.Registry // a new one if nil
@@ -69,10 +74,17 @@ func (s *Service) start(c *Config, p Program) error {
 	if o.Admit = p.Admit; p.Policy != nil {
 		o.Policy = func(peer messenger.Peer) messenger.Policy { return c.settings.withLimits(p.Policy(peer)) }
 	}
-	if s.Messenger, err = messenger.New(o); err != nil {
+	var layer io.Closer
+	if p.NewMessenger != nil {
+		s.Messenger, layer, err = p.NewMessenger(o)
+	} else {
+		s.Messenger, err = messenger.New(o)
+		layer = s.Messenger
+	}
+	if err != nil {
 		return err
 	}
-	s.parts.add(s.Messenger)
+	s.parts.add(layer)
 
 	dump := admin.Command{
 		Prefix: "messenger dump", Help: "show each connection's state and queues, and the stack's",

@@ -37,6 +37,14 @@ type settings struct {
 	posix     posix.Options
 	rdma      rdma.Options
 	router    router.Options
+	rpc       rpcSettings
+}
+
+// rpcSettings are read by package rpcconfig, through Values. This package must not import gRPC.
+type rpcSettings struct {
+	target                              []string
+	maxRecv, maxSend                    int
+	maxCalls, maxCallsPerPeer, maxBytes int
 }
 
 func defaultSettings(stacks map[string]StackFunc) *settings {
@@ -55,6 +63,7 @@ func defaultSettings(stacks map[string]StackFunc) *settings {
 		},
 		posix:  posix.Options{Polling: 200 * time.Microsecond},
 		router: router.Options{Buffers: 1024, BufferSize: 256 << 10, MaxStreams: 16384},
+		rpc:    rpcSettings{maxRecv: 4 << 20, maxCalls: 65536, maxCallsPerPeer: 4096, maxBytes: 1 << 30},
 	}
 	s.rdma, _ = rdma.Options{}.Effective()               // the defaults are valid
 	s.rdma.PeerCreditsHiw, s.rdma.ConcurrentSends = 0, 0 // they follow peer_credits

@@ -108,6 +108,14 @@ func (s *settings) table() []group {
 			{"ms_router_peer_buffer_credits", count(&s.router.PeerBufferCredits, 0, manyItems), "The buffers that one source peer may hold; 0 for ms_async_rdma_peer_credits."},
 			{"ms_router_max_streams", count(&s.router.MaxStreams, 1, manyItems), "The number of streams at which new ones are refused."},
 		}},
+		{title: "Package rpc", options: []option{
+			{"ms_rpc_target", list(&s.rpc.target, "HOST:PORT", parseHostPort, verbatim), "The servers that a client calls."},
+			{"ms_rpc_max_recv_size", size(&s.rpc.maxRecv, 1, math.MaxInt32), "The largest message, with its bulk, that a server or a client takes."},
+			{"ms_rpc_max_send_size", size(&s.rpc.maxSend, 0, math.MaxInt32), "The largest that it sends; 0 for no limit but ms_max_message_size."},
+			{"ms_rpc_max_calls", count(&s.rpc.maxCalls, 1, manyItems), "The handlers that a server runs at once. A further call gets ResourceExhausted."},
+			{"ms_rpc_max_calls_per_peer", count(&s.rpc.maxCallsPerPeer, 1, manyItems), "The same for one connection."},
+			{"ms_rpc_max_bytes", size(&s.rpc.maxBytes, 1, manyBytes), "What a server's open calls may hold. One connection gets up to half."},
+		}},
 		{title: "Fault injection", live: true, options: []option{
 			{"ms_inject_socket_failures", count(&m.Faults.SocketFailures, 0, manyItems), "Break the socket at one read or write in this many; 0 for never."},
 			{"ms_inject_data_corruption", count(&m.Faults.Corruption, 0, manyItems), "Flip a bit at one read in this many; 0 for never."},

@@ -51,6 +51,16 @@ func TestSectionsTakeTheFirstFreeNumber(t *testing.T) {
 	}
 }
 
+func TestInstancesShareAFamily(t *testing.T) {
+	var r Registry
+	for _, instance := range []string{"b", "a", "b"} {
+		mustAdd(t, &r, Section{Name: "s", Instance: instance, Numbering: NumberedIfTaken})
+	}
+	if got, want := sectionNames(&r), []string{"s-a", "s-b", "s-b-1"}; !slices.Equal(got, want) || r.Snapshot()[2].Family != "s" {
+		t.Errorf("got %q of the family %q, want %q of s", got, r.Snapshot()[2].Family, want)
+	}
+}
+
 func TestBadSectionsAreRefused(t *testing.T) {
 	var r Registry
 	labels := map[string]string{"a": "1", "b": "2"}

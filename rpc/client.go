@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/asyncmsgr/msgr/internal/callcount"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/rpc/internal/balance"
 	"github.com/asyncmsgr/msgr/stack"
@@ -25,7 +26,7 @@ type Client struct {
 	conns     sync.Map // of *clientConn, by *messenger.Conn
 	wire      wire
 	observers observers
-	counters  counterSet
+	counters  callcount.Set
 
 	host         string // the first of the target, as credentials know the service
 	level        credentials.SecurityLevel
@@ -56,7 +57,7 @@ func NewClient(target string, o ClientOptions) (*Client, error) {
 	}
 	c := &Client{
 		wire: wire{low: clientLow}, observers: observers{handlers: slices.Clone(o.StatsHandlers), client: true},
-		counters: counterSet{registry: m.Counters, section: "rpc::Client"},
+		counters: callcount.Set{Registry: m.Counters, Kind: callcount.Client},
 		host:     endpoints[0], level: securityLevel(m.Security, m.Security.DialAuth, m.Security.DialModes),
 		helloTimeout: cmp.Or(m.HandshakeTimeout, 10*time.Second), callOptions: slices.Clone(o.CallOptions),
 	}
@@ -124,6 +125,6 @@ func (c *Client) Close() error {
 	c.stop()
 	c.pool.Close()
 	err := c.messenger.Close()
-	c.counters.close()
+	c.counters.Close()
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/stats"
 	"google.golang.org/grpc/status"
 
+	"github.com/asyncmsgr/msgr/internal/callcount"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/rpc/internal/envelope"
 )
@@ -31,7 +32,7 @@ type clientCall struct {
 	method   string
 	options  []grpc.CallOption
 	outgoing metadata.MD
-	counters *methodCounters
+	counters *callcount.Method
 	began    time.Time
 	observed bool // the stats handlers were told of its beginning
 
@@ -40,8 +41,8 @@ type clientCall struct {
 
 // begin prepares the call. end must follow, whatever it returns.
 func (c *clientCall) begin(desc *grpc.StreamDesc) (err error) {
-	c.counters, c.began = c.client.counters.ofBounded(c.method), time.Now()
-	c.counters.calls.Inc()
+	c.counters, c.began = c.client.counters.OfAny(c.method), time.Now()
+	c.counters.Begin()
 	if c.settings, err = settingsOf(c.options); err != nil {
 		return err
 	}
@@ -171,7 +172,7 @@ func (e *ending) copyHeader() metadata.MD {
 
 // end gives the call's outcome to all who asked for it.
 func (c *clientCall) end(e *ending, err error) {
-	c.counters.end(status.Code(err), time.Since(c.began))
+	c.counters.End(uint32(status.Code(err)), time.Since(c.began))
 	if c.observed {
 		c.client.observers.tell(c.ctx, &stats.End{Client: true, BeginTime: c.began, EndTime: time.Now(), Trailer: e.trailer.Copy(), Error: err})
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -20,9 +21,9 @@ func TestEachMethodIsCounted(t *testing.T) {
 			return &response{}, status.Error(codes.Code(r.ResponseSize), "")
 		}}, rpc.ServerOptions{})
 		c := w.dial(s.addr, rpc.ClientOptions{})
-		for _, code := range []codes.Code{codes.OK, codes.OK, codes.NotFound, 99} {
-			_, err := c.UnaryCall(w.ctx(), &request{ResponseSize: int32(code)})
-			w.wantCode(err, code)
+		for _, want := range []codes.Code{codes.OK, codes.OK, codes.NotFound, 99} {
+			_, err := c.UnaryCall(w.ctx(), &request{ResponseSize: int32(want)})
+			w.wantCode(err, want)
 		}
 		c.start(w.ctx(), nil)
 		settle()
@@ -42,6 +43,20 @@ func TestEachMethodIsCounted(t *testing.T) {
 		c.Close()
 		if left := append(s.counters.Snapshot(), c.counters.Snapshot()...); len(left) > 0 {
 			t.Errorf("%s is still published", left[0].Name)
+		}
+	})
+}
+
+func TestEachCodeHasItsNameInGRPC(t *testing.T) {
+	simulate(t, func(w *world) {
+		c := w.pair(stub{unary: func(_ context.Context, r *request) (*response, error) {
+			return &response{}, status.Error(codes.Code(r.ResponseSize), "")
+		}})
+		for number, name := range code.Code_name {
+			_, err := c.UnaryCall(w.ctx(), &request{ResponseSize: number})
+			if got := c.count("rpc::Client-"+unaryMethod[1:], "status_"+strings.ToLower(name)); got != 1 {
+				t.Errorf("after %v, the count of %s is %d", err, name, got)
+			}
 		}
 	})
 }

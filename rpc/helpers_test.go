@@ -19,7 +19,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/grpclog"
 	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/status"
 
@@ -32,15 +31,7 @@ import (
 	"github.com/asyncmsgr/msgr/stack/stacktest"
 )
 
-func TestMain(m *testing.M) {
-	grpclog.SetLoggerV2(panicLogger{grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard)})
-	goleak.VerifyTestMain(m)
-}
-
-// A panicLogger lets a test survive a failed case of package interop, which would end the process.
-type panicLogger struct{ grpclog.LoggerV2 }
-
-func (panicLogger) Fatalln(args ...any) { panic(fmt.Sprint(args...)) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // A world is where a test's servers and clients run.
 type world struct {

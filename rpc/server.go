@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/asyncmsgr/msgr/internal/callcount"
 	"github.com/asyncmsgr/msgr/internal/ratelog"
 	"github.com/asyncmsgr/msgr/messenger"
 )
@@ -28,8 +29,8 @@ type Server struct {
 	messenger *messenger.Messenger
 	wire      wire
 	observers observers
-	counters  counterSet
-	unknown   *methodCounters
+	counters  callcount.Set
+	unknown   *callcount.Method
 	log       *slog.Logger
 	warnings  ratelog.Limiter
 
@@ -50,7 +51,7 @@ func NewServer(o ServerOptions) (*Server, error) {
 	}
 	s := &Server{
 		options: o, wire: wire{low: serverLow}, observers: observers{handlers: slices.Clone(o.StatsHandlers)},
-		counters: counterSet{registry: o.Messenger.Counters, section: "rpc::Server"}, log: cmp.Or(o.Messenger.Logger, slog.Default()),
+		counters: callcount.Set{Registry: o.Messenger.Counters, Kind: callcount.Server}, log: cmp.Or(o.Messenger.Logger, slog.Default()),
 	}
 	s.catalog.Store(&catalog{map[string]*method{}, map[string]grpc.ServiceInfo{}})
 	o.Messenger.Admit = s.admit
@@ -58,7 +59,7 @@ func NewServer(o ServerOptions) (*Server, error) {
 	if s.messenger, err = newMessenger(o.Messenger, s.handle, s.connEnded); err != nil {
 		return nil, err
 	}
-	s.unknown = s.counters.of(otherMethods)
+	s.unknown = s.counters.Of(callcount.Other)
 	return s, nil
 }
 
@@ -89,7 +90,7 @@ func (s *Server) Close() error {
 		x.(*session).cancelAll()
 	}
 	s.runners.close()
-	s.counters.close()
+	s.counters.Close()
 	return err
 }
 

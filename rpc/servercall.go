@@ -168,7 +168,7 @@ func (c *serverCall) endAfter(err error, took time.Duration) {
 	}
 	c.sendStatus(&f)
 	c.reply.Release()
-	c.method.counters.end(f.Code, took)
+	c.method.counters.End(uint32(f.Code), took)
 	if o := &c.session.server.observers; o.any() {
 		if !c.headerSent && f.Flags.Has(envelope.Header) {
 			c.observeHeader(ctx)

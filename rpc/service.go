@@ -10,6 +10,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/asyncmsgr/msgr/internal/callcount"
 )
 
 // A catalog is what a Server offers. It is replaced, never changed.
@@ -23,7 +25,7 @@ type method struct {
 	grpc.MethodInfo
 	fullName string
 	serve    func(*serverCall) error
-	counters *methodCounters
+	counters *callcount.Method
 	pace     pace
 }
 
@@ -43,7 +45,7 @@ func (s *Server) RegisterService(desc *grpc.ServiceDesc, service any) {
 	}
 	next, info := &catalog{maps.Clone(old.methods), maps.Clone(old.services)}, grpc.ServiceInfo{Metadata: desc.Metadata}
 	for _, m := range s.methodsOf(desc, service) {
-		m.counters = s.counters.of(m.fullName)
+		m.counters = s.counters.Of(m.fullName)
 		m.pace.init()
 		next.methods[m.fullName], info.Methods = m, append(info.Methods, m.MethodInfo)
 	}

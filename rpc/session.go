@@ -153,7 +153,7 @@ func (x *session) begin(m *messenger.Message, e *envelope.Envelope, weight int) 
 	if method != nil {
 		counters = method.counters
 	}
-	counters.calls.Inc()
+	counters.Begin()
 
 	var c *serverCall
 	var err error
@@ -163,7 +163,7 @@ func (x *session) begin(m *messenger.Message, e *envelope.Envelope, weight int) 
 		c, err = x.open(method, m, e, weight)
 	}
 	if err != nil {
-		counters.end(status.Code(err), time.Since(m.Arrived()))
+		counters.End(uint32(status.Code(err)), time.Since(m.Arrived()))
 		s.refuse(x.ctx, x.conn, m, e, err)
 		return
 	}

@@ -12,13 +12,13 @@ import (
 
 func TestImportsPointDown(t *testing.T) {
 	mustNotReach := map[string][]string{
-		"config":       {"cmd"},
-		"cephmon":      {"cmd", "config", "admin", "stack/rdma", "stack/router"},
-		"messenger":    {"cmd", "config", "admin", "cephmon", "stack/rdma", "stack/router"},
-		"admin":        {"cmd", "config", "messenger", "stack/posix", "stack/rdma", "stack/router"},
-		"stack":        {"cmd", "config", "admin", "messenger", "cephx"},
-		"perfcounters": {"cmd", "config", "admin", "messenger", "stack/posix", "stack/rdma", "stack/router"},
-		"cephx":        {"cmd", "config", "admin", "messenger", "stack"},
+		"config":       {"cmd", "rpc"},
+		"cephmon":      {"cmd", "rpc", "config", "admin", "stack/rdma", "stack/router"},
+		"messenger":    {"cmd", "rpc", "config", "admin", "cephmon", "stack/rdma", "stack/router"},
+		"admin":        {"cmd", "rpc", "config", "messenger", "stack/posix", "stack/rdma", "stack/router"},
+		"stack":        {"cmd", "rpc", "config", "admin", "messenger", "cephx"},
+		"perfcounters": {"cmd", "rpc", "config", "admin", "messenger", "stack/posix", "stack/rdma", "stack/router"},
+		"cephx":        {"cmd", "rpc", "config", "admin", "messenger", "stack"},
 
 		// The protocol's rules work without sockets.
 		"messenger/internal": {"stack/posix", "perfcounters"},
@@ -57,6 +57,7 @@ func TestHeavyImportsStayInTheirPlace(t *testing.T) {
 		"github.com/spf13/viper":         {"config"},
 		"github.com/rcrowley/go-metrics": {"perfcounters/gometrics"},
 		"github.com/prometheus":          {"perfcounters/prom"},
+		"google.golang.org":              {"rpc"},
 		"github.com/Mellanox/rdmamap":    {"stack/rdma/internal/discovery"},
 		"C":                              {providers + "/ibverbs"},
 		"unsafe":                         {providers + "/ibverbs", providers + "/shm", "stack/posix"},
@@ -81,6 +82,16 @@ func TestMessengerOnTCPLinksLittle(t *testing.T) {
 		}
 		if len(p.CgoFiles) > 0 || !under(p.ImportPath, module, "golang.org/x/sys", "github.com/dustin/go-humanize") {
 			t.Errorf("a program that imports only messenger links %s", p.ImportPath)
+		}
+	}
+}
+
+func TestOnlyRPCLinksGRPC(t *testing.T) {
+	for _, p := range ourPackages(t) {
+		if links, should := slices.Contains(p.Deps, "google.golang.org/grpc/codes"), under(short(p.ImportPath), "rpc"); links && !should {
+			t.Errorf("%s links gRPC", short(p.ImportPath))
+		} else if !links && short(p.ImportPath) == "rpc" {
+			t.Error("rpc does not link gRPC, so this test looks for the wrong package")
 		}
 	}
 }
