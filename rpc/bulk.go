@@ -117,9 +117,19 @@ func (b *bulkContext) take(slot *stack.Buffers) (data stack.Buffers) {
 	return data
 }
 
-func (b *bulkContext) takeAttached() stack.Buffers { return b.take(&b.attached) }
+// takeAttached, dropReceived and end take a nil b as one with no bulk.
+func (b *bulkContext) takeAttached() stack.Buffers {
+	if b == nil {
+		return nil
+	}
+	return b.take(&b.attached)
+}
 
-func (b *bulkContext) dropReceived() { b.take(&b.received).Release() }
+func (b *bulkContext) dropReceived() {
+	if b != nil {
+		b.take(&b.received).Release()
+	}
+}
 
 // setReceived takes over data. It follows dropReceived.
 func (b *bulkContext) setReceived(data stack.Buffers) {
@@ -136,6 +146,9 @@ func (b *bulkContext) setReceived(data stack.Buffers) {
 // end leaves b nothing that must be released. A stream can end between a Recv
 // and its TakeBulk, so what was received stays, as a copy.
 func (b *bulkContext) end() {
+	if b == nil {
+		return
+	}
 	b.mu.Lock()
 	attached := b.attached
 	b.attached, b.ended = nil, true

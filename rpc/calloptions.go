@@ -17,7 +17,7 @@ import (
 
 // settings are what a call's options ask for before it begins.
 type settings struct {
-	codec            payload.Codec
+	codec            *payload.Codec
 	codecName        string
 	maxRecv, maxSend int
 	waitForReady     bool
@@ -26,9 +26,10 @@ type settings struct {
 	recvBulk         *stack.Buffers
 }
 
-// settingsOf reads the options. The error is a status.
-func settingsOf(opts []grpc.CallOption) (s settings, err error) {
+// read fills zero settings. The error is a status.
+func (s *settings) read(opts []grpc.CallOption, proto *payload.Codec) error {
 	s.maxRecv, s.maxSend = defaultMaxRecv, defaultMaxSend
+	var forced payload.Marshaler
 	var forcedName, compressor string
 	for _, option := range opts {
 		switch o := option.(type) {
@@ -48,32 +49,41 @@ func settingsOf(opts []grpc.CallOption) (s settings, err error) {
 		case grpc.ContentSubtypeCallOption:
 			s.codecName = o.ContentSubtype
 		case grpc.ForceCodecV2CallOption:
-			s.codec.Marshaler, forcedName = o.CodecV2, o.CodecV2.Name()
+			forced, forcedName = o.CodecV2, o.CodecV2.Name()
 		case grpc.ForceCodecCallOption:
-			s.codec.Marshaler, forcedName = payload.FromPlain(o.Codec), o.Codec.Name()
+			forced, forcedName = payload.FromPlain(o.Codec), o.Codec.Name()
 		case grpc.CustomCodecCallOption:
-			s.codec.Marshaler, forcedName = payload.FromPlain(o.Codec), ""
+			forced, forcedName = payload.FromPlain(o.Codec), ""
 		case sendBulkOption:
 			s.sendBulk = o.data
 		case recvBulkOption:
 			s.recvBulk = o.data
 		default:
 			if !forInterceptors(option) {
-				return s, status.Errorf(codes.Internal, "rpc: the call option %T cannot be honoured; leave it out", option)
+				return status.Errorf(codes.Internal, "rpc: the call option %T cannot be honoured; leave it out", option)
 			}
 		}
 	}
-	if s.codecName = cmp.Or(s.codecName, strings.ToLower(forcedName)); s.codec.Marshaler == nil {
+	if s.codec = proto; forced == nil && s.codecName == "" && compressor == "" {
+		return nil
+	}
+	s.codecName = cmp.Or(s.codecName, strings.ToLower(forcedName))
+	return s.chooseCodec(forced, compressor)
+}
+
+func (s *settings) chooseCodec(forced payload.Marshaler, compressor string) error {
+	s.codec = &payload.Codec{Marshaler: forced}
+	if forced == nil {
 		if s.codec.Marshaler = payload.Registered(s.codecName); s.codec.Marshaler == nil {
-			return s, status.Errorf(codes.Internal, "rpc: no codec is registered for the content-subtype %q; import its package", s.codecName)
+			return status.Errorf(codes.Internal, "rpc: no codec is registered for the content-subtype %q; import its package", s.codecName)
 		}
 	}
 	if compressor != "" && compressor != encoding.Identity {
 		if s.codec.Compressor = encoding.GetCompressor(compressor); s.codec.Compressor == nil {
-			return s, status.Errorf(codes.Internal, "rpc: the compressor %q is not registered; import its package", compressor)
+			return status.Errorf(codes.Internal, "rpc: the compressor %q is not registered; import its package", compressor)
 		}
 	}
-	return s, nil
+	return nil
 }
 
 // forInterceptors reports whether an option asks nothing of the transport. gRPC

@@ -28,7 +28,8 @@ type Client struct {
 	observers observers
 	counters  callcount.Set
 
-	host         string // the first of the target, as credentials know the service
+	epoch        time.Time // calls are timed from it, which takes one clock where time.Now takes two
+	host         string    // the first of the target, as credentials know the service
 	level        credentials.SecurityLevel
 	helloTimeout time.Duration
 	callOptions  []grpc.CallOption
@@ -52,13 +53,13 @@ func NewClient(target string, o ClientOptions) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("rpc: %w", err)
 	}
-	if _, err := settingsOf(o.CallOptions); err != nil {
+	if err := new(settings).read(o.CallOptions, protoCodec()); err != nil {
 		return nil, err
 	}
 	c := &Client{
-		wire: wire{low: clientLow}, observers: observers{handlers: slices.Clone(o.StatsHandlers), client: true},
+		wire: wire{low: clientLow, proto: protoCodec()}, observers: observers{handlers: slices.Clone(o.StatsHandlers), client: true},
 		counters: callcount.Set{Registry: m.Counters, Kind: callcount.Client},
-		host:     endpoints[0], level: securityLevel(m.Security, m.Security.DialAuth, m.Security.DialModes),
+		epoch:    time.Now(), host: endpoints[0], level: securityLevel(m.Security, m.Security.DialAuth, m.Security.DialModes),
 		helloTimeout: cmp.Or(m.HandshakeTimeout, 10*time.Second), callOptions: slices.Clone(o.CallOptions),
 	}
 	c.invoker, c.streamer = chainUnaryClient(o.UnaryInterceptors, c.invoke), chainStreamClient(o.StreamInterceptors, c.newStream)

@@ -33,17 +33,17 @@ type clientCall struct {
 	options  []grpc.CallOption
 	outgoing metadata.MD
 	counters *callcount.Method
-	began    time.Time
-	observed bool // the stats handlers were told of its beginning
+	began    time.Duration // since the Client's epoch
+	observed bool          // the stats handlers were told of its beginning
 
 	cc *clientConn // of the latest attempt
 }
 
 // begin prepares the call. end must follow, whatever it returns.
-func (c *clientCall) begin(desc *grpc.StreamDesc) (err error) {
-	c.counters, c.began = c.client.counters.OfAny(c.method), time.Now()
+func (c *clientCall) begin(desc *grpc.StreamDesc) error {
+	c.counters, c.began = c.client.counters.OfAny(c.method), time.Since(c.client.epoch)
 	c.counters.Begin()
-	if c.settings, err = settingsOf(c.options); err != nil {
+	if err := c.settings.read(c.options, c.client.wire.proto); err != nil {
 		return err
 	}
 	if c.recvBulk != nil && desc.ServerStreams {
@@ -54,7 +54,7 @@ func (c *clientCall) begin(desc *grpc.StreamDesc) (err error) {
 	if o := &c.client.observers; o.any() {
 		c.ctx, c.observed = o.tag(c.ctx, c.method, !c.waitForReady), true
 		o.tell(c.ctx, &stats.Begin{
-			Client: true, BeginTime: c.began, FailFast: !c.waitForReady, IsClientStream: desc.ClientStreams, IsServerStream: desc.ServerStreams,
+			Client: true, BeginTime: c.client.epoch.Add(c.began), FailFast: !c.waitForReady, IsClientStream: desc.ClientStreams, IsServerStream: desc.ServerStreams,
 		})
 	}
 	if c.outgoing, _ = metadata.FromOutgoingContext(c.ctx); c.credentials != nil {
@@ -172,9 +172,9 @@ func (e *ending) copyHeader() metadata.MD {
 
 // end gives the call's outcome to all who asked for it.
 func (c *clientCall) end(e *ending, err error) {
-	c.counters.End(uint32(status.Code(err)), time.Since(c.began))
+	c.counters.End(uint32(status.Code(err)), time.Since(c.client.epoch)-c.began)
 	if c.observed {
-		c.client.observers.tell(c.ctx, &stats.End{Client: true, BeginTime: c.began, EndTime: time.Now(), Trailer: e.trailer.Copy(), Error: err})
+		c.client.observers.tell(c.ctx, &stats.End{Client: true, BeginTime: c.client.epoch.Add(c.began), EndTime: time.Now(), Trailer: e.trailer.Copy(), Error: err})
 	}
 	for _, option := range c.options {
 		switch o := option.(type) {
@@ -188,7 +188,7 @@ func (c *clientCall) end(e *ending, err error) {
 			}
 		}
 	}
-	for _, option := range c.options {
+	for _, option := range c.options { // after the above, which they may look at
 		if o, ok := option.(grpc.OnFinishCallOption); ok {
 			o.OnFinish(err)
 		}

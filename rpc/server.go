@@ -50,7 +50,7 @@ func NewServer(o ServerOptions) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		options: o, wire: wire{low: serverLow}, observers: observers{handlers: slices.Clone(o.StatsHandlers)},
+		options: o, wire: wire{low: serverLow, proto: protoCodec()}, observers: observers{handlers: slices.Clone(o.StatsHandlers)},
 		counters: callcount.Set{Registry: o.Messenger.Counters, Kind: callcount.Server}, log: cmp.Or(o.Messenger.Logger, slog.Default()),
 	}
 	s.catalog.Store(&catalog{map[string]*method{}, map[string]grpc.ServiceInfo{}})

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/stats"
@@ -23,41 +23,30 @@ import (
 // may be called in either way: with a stream, or by one Call of the messenger.
 type serverCall struct {
 	// These never change.
-	session *session
-	method  *method
-	id      uint64
-	stream  *stream // nil if it came by Call
-	tid     uint64  // of that Call
-	codec   payload.Codec
-	arrived time.Time
-	held    int // bytes of the quota, until its end
-	cancel  context.CancelFunc
+	session  *session
+	method   *method
+	id       uint64
+	stream   *stream // nil if it came by Call
+	tid      uint64  // of that Call
+	codec    *payload.Codec
+	incoming metadata.MD
+	arrived  time.Time
+	timeout  time.Duration
+	held     int // bytes of the quota, until its end
 
-	bulk     bulkContext     // the context as the session knows it
-	ctx      context.Context // the handler's: the same, with what stats handlers added
-	received bool            // a message; the receiving goroutine's own
+	// These are written under mu, and read without.
+	ctx       context.Context // the handler's: a lazyContext, with what stats handlers added
+	real      atomic.Pointer[realContext]
+	cancelled atomic.Bool
 
-	sending sync.Mutex // keeps a stream's header, messages and status in order; held while they wait
+	received bool       // a message; the receiving goroutine's own
+	sending  sync.Mutex // keeps a stream's header, messages and status in order; held while they wait
 
-	mu                   sync.Mutex // guards the rest
-	header, trailer      metadata.MD
-	headerSent, ended    bool
-	request, reply       payload.Payload // if it came by Call
-	hasRequest, hasReply bool
-}
-
-func (c *serverCall) initContext(e *envelope.Envelope) {
-	ctx := c.session.ctx
-	if e.Metadata != nil {
-		ctx = metadata.NewIncomingContext(ctx, e.Metadata)
-	}
-	ctx = grpc.NewContextWithServerTransportStream(ctx, (*transportStream)(c))
-	if e.Timeout > 0 {
-		ctx, c.cancel = context.WithDeadline(ctx, c.arrived.Add(e.Timeout))
-	} else {
-		ctx, c.cancel = context.WithCancel(ctx)
-	}
-	c.bulk.Context, c.bulk.conn, c.ctx = ctx, c.session.conn, &c.bulk
+	mu                        sync.Mutex // guards the rest; it comes before the session's lock
+	headerSent, ended, listed bool
+	hasRequest, hasReply      bool
+	request, reply            payload.Payload // if it came by Call
+	header, trailer           metadata.MD
 }
 
 // Run runs the handler, and ends the call.
@@ -107,7 +96,7 @@ func (c *serverCall) observeBegin() {
 	o.tell(ctx, &stats.Begin{BeginTime: c.arrived, IsClientStream: c.method.IsClientStream, IsServerStream: c.method.IsServerStream})
 }
 
-func compressorName(codec payload.Codec) string {
+func compressorName(codec *payload.Codec) string {
 	if codec.Compressor == nil {
 		return ""
 	}
@@ -121,8 +110,8 @@ func (c *serverCall) finish(err error, began time.Duration) {
 	x.inline.CompareAndSwap(c, nil)
 	x.quota.returned()
 	c.endAfter(err, took)
-	c.bulk.dropReceived()
-	if c.bulk.end(); c.stream != nil {
+	c.bulk().dropReceived()
+	if c.bulk().end(); c.stream != nil {
 		x.quota.hold(-c.stream.abort(context.Canceled))
 	}
 	if o := &x.server.observers; o.any() {
@@ -144,23 +133,30 @@ func (c *serverCall) end(err error) { c.endAfter(err, time.Since(c.arrived)) }
 
 func (c *serverCall) endAfter(err error, took time.Duration) {
 	c.mu.Lock()
-	first, ctx := !c.ended, c.ctx
+	first, unread, ctx := !c.ended, c.hasRequest, c.ctx
 	c.ended, c.hasRequest = true, false
-	request := c.request
-	c.request = payload.Payload{}
+	c.cancelLocked() // which ends any wait under c.sending
 	c.mu.Unlock()
 	if !first {
 		return
 	}
-	request.Release()
-	c.session.forget(c)
-	c.cancel() // which ends any wait under c.sending
-	c.sending.Lock()
-	defer c.sending.Unlock()
 
-	// Now that it has ended, nothing else touches what c.mu guards.
+	// Now that it has ended, nothing else writes what c.mu guards.
+	if unread {
+		c.request.Release()
+	}
+	if c.listed {
+		c.session.forget(c)
+	}
+	if c.stream != nil {
+		c.sending.Lock()
+		defer c.sending.Unlock()
+	}
 	f := frame{Envelope: envelope.Envelope{Call: c.id, Flags: envelope.End, Trailer: c.trailer}}
-	if f.SetStatus(statusOf(err)); c.hasReply && f.Code == codes.OK {
+	if err != nil {
+		f.SetStatus(statusOf(err))
+	}
+	if c.hasReply && f.Code == codes.OK {
 		f.carry(c.reply)
 	}
 	if !c.headerSent && len(c.header) > 0 || c.headerSent && c.stream == nil {

@@ -38,7 +38,7 @@ func (c *serverCall) RecvMsg(v any) error {
 func (c *serverCall) receive(v any) error {
 	s, single := c.session.server, !c.method.IsClientStream
 	if c.received {
-		c.bulk.dropReceived()
+		c.bulk().dropReceived()
 	}
 	p, err := c.next()
 	if errors.Is(err, io.EOF) && single && !c.received {
@@ -50,8 +50,9 @@ func (c *serverCall) receive(v any) error {
 	if err != nil {
 		return err
 	}
-	c.received = true
-	c.bulk.setReceived(bulk)
+	if c.received = true; len(bulk) > 0 {
+		c.context().setReceived(bulk)
+	}
 	if s.observers.received(c.ctx, v, sizes); !single || c.stream == nil {
 		return nil
 	}
@@ -97,7 +98,7 @@ func (c *serverCall) send(v any) error {
 	if err := contextStatus(c.ctx); err != nil {
 		return err
 	}
-	p, size, err := s.wire.encode(c.codec, v, c.bulk.takeAttached(), s.options.MaxSendMsgSize)
+	p, size, err := s.wire.encode(c.codec, v, c.bulk().takeAttached(), s.options.MaxSendMsgSize)
 	if err != nil {
 		return err
 	}
@@ -213,16 +214,15 @@ func (t *transportStream) SetHeader(md metadata.MD) error {
 }
 
 func (t *transportStream) addHeader(md metadata.MD) error {
+	over := t.ctx.Err() != nil
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.headerSent || t.overLocked() {
+	if over || t.ended || t.headerSent {
 		return errHeaderSent
 	}
 	t.header = metadata.Join(t.header, md)
 	return nil
 }
-
-func (t *transportStream) overLocked() bool { return t.ended || t.bulk.Err() != nil }
 
 func (t *transportStream) SendHeader(md metadata.MD) error {
 	if err := contextStatus(t.ctx); err != nil {
@@ -240,9 +240,10 @@ func (t *transportStream) SendHeader(md metadata.MD) error {
 }
 
 func (t *transportStream) SetTrailer(md metadata.MD) error {
+	over := t.ctx.Err() != nil
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.overLocked() {
+	if over || t.ended {
 		return errHeaderSent
 	}
 	t.trailer = metadata.Join(t.trailer, md)

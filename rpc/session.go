@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"io"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -41,7 +42,7 @@ type session struct {
 	cancellations uint
 
 	mu    sync.Mutex
-	calls map[uint64]*serverCall // until their status is decided
+	calls map[uint64]*serverCall // until their status is decided; most inline ones end before they need be here
 }
 
 // handle is the Messenger's Handler.
@@ -103,14 +104,38 @@ func (x *session) goAway() {
 }
 
 func (x *session) cancelAll() {
+	x.listInline()
 	x.mu.Lock()
-	defer x.mu.Unlock()
-	for _, c := range x.calls {
+	calls := slices.Collect(maps.Values(x.calls))
+	x.mu.Unlock()
+	for _, c := range calls {
 		c.cancel()
 	}
 }
 
+// list lets later messages find c, unless it has ended.
+func (x *session) list(c *serverCall) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.ended {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.calls[c.id], c.listed = c, true
+	}
+}
+
+// listInline lists the call that was left to the reader, if the reading has gone
+// on without it. A method that has begun to block is so found out before it returns.
+func (x *session) listInline() {
+	if c := x.inline.Load(); c != nil {
+		c.method.pace.observe(time.Since(c.arrived))
+		x.list(c)
+		x.inline.CompareAndSwap(c, nil)
+	}
+}
+
 func (x *session) find(id uint64) *serverCall {
+	x.listInline()
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return x.calls[id]
@@ -167,24 +192,15 @@ func (x *session) begin(m *messenger.Message, e *envelope.Envelope, weight int) 
 		s.refuse(x.ctx, x.conn, m, e, err)
 		return
 	}
-	if c.stream != nil {
-		x.deliver(c, m, e)
-	}
-	x.run(c, c.stream == nil && !isLow(m))
-}
-
-// run leaves c to the reader if it is small and its method is quick.
-func (x *session) run(c *serverCall, small bool) {
-	// A method that has begun to block must not wait for a return to be found out.
-	if last := x.inline.Swap(nil); last != nil {
-		last.method.pace.observe(time.Since(last.arrived))
-	}
-	if small && c.method.pace.quick() {
+	if c.stream == nil && !isLow(m) && method.pace.quick() {
 		x.inline.Store(c)
 		x.reader.Then(c)
-	} else {
-		x.server.runners.run(c)
+		return
 	}
+	if x.list(c); c.stream != nil {
+		x.deliver(c, m, e)
+	}
+	s.runners.run(c)
 }
 
 // open returns a call that is ready to run.
@@ -196,7 +212,7 @@ func (x *session) open(method *method, m *messenger.Message, e *envelope.Envelop
 	if isLow(m) && x.wasCancelled(e.Call) {
 		return nil, status.Error(codes.Canceled, context.Canceled.Error())
 	}
-	codec, err := codecFor(e)
+	codec, err := s.codecFor(e)
 	if err != nil {
 		return nil, err
 	}
@@ -207,30 +223,32 @@ func (x *session) open(method *method, m *messenger.Message, e *envelope.Envelop
 	if err := x.quota.admit(held); err != nil {
 		return nil, err
 	}
-	c := &serverCall{session: x, method: method, id: e.Call, codec: codec, arrived: m.Arrived(), held: held}
-	if c.initContext(e); m.IsCall() {
+	c := &serverCall{session: x, method: method, id: e.Call, codec: codec, incoming: e.Metadata, arrived: m.Arrived(), timeout: e.Timeout, held: held}
+	if c.ctx = (*lazyContext)(c); m.IsCall() {
 		c.tid, c.request, c.hasRequest = m.TID, s.wire.take(m, e, s.options.MaxRecvMsgSize), e.Flags.Has(envelope.Message)
 	} else {
 		c.stream = new(stream)
 		c.stream.init(&s.wire, x.conn, e.Call)
 	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.calls[c.id] = c
 	return c, nil
 }
 
-func codecFor(e *envelope.Envelope) (codec payload.Codec, err error) {
-	if codec.Marshaler = payload.Registered(e.Codec); codec.Marshaler == nil {
-		codec.Marshaler = payload.Registered("") // as gRPC does, for a client that forces its codec
+func (s *Server) codecFor(e *envelope.Envelope) (*payload.Codec, error) {
+	if e.Codec == "" && e.Compressor == "" {
+		return s.wire.proto, nil
+	}
+	// As in gRPC, an unknown name means protobuf: the client may have forced a codec that speaks it.
+	codec := &payload.Codec{Marshaler: payload.Registered(e.Codec)}
+	if codec.Marshaler == nil {
+		codec.Marshaler = s.wire.proto.Marshaler
 	}
 	if e.Compressor == "" {
 		return codec, nil
 	}
 	if codec.Compressor = encoding.GetCompressor(e.Compressor); codec.Compressor == nil {
-		err = status.Errorf(codes.Unimplemented, "rpc: the compressor %.64q is not registered at the server; import its package there", e.Compressor)
+		return nil, status.Errorf(codes.Unimplemented, "rpc: the compressor %.64q is not registered at the server; import its package there", e.Compressor)
 	}
-	return codec, err
+	return codec, nil
 }
 
 // deliver passes a step of the client's to its stream.
@@ -259,7 +277,7 @@ func (x *session) cancel(c *serverCall, e *envelope.Envelope) {
 		x.cancellations++
 		return
 	}
-	if deadline, ok := c.bulk.Deadline(); !ok || e.Code != codes.DeadlineExceeded || time.Until(deadline) > deadlineSkew {
+	if c.timeout == 0 || e.Code != codes.DeadlineExceeded || c.timeout-time.Since(c.arrived) > deadlineSkew {
 		c.cancel()
 	}
 }

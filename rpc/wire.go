@@ -27,9 +27,12 @@ func isLow(m *messenger.Message) bool { return m.Priority%2 == 0 }
 // A wire makes the messages of one Server or Client.
 type wire struct {
 	low      uint16
+	proto    *payload.Codec // what a call uses unless it asks for another
 	memory   stack.Pool
 	messages sync.Pool
 }
+
+func protoCodec() *payload.Codec { return &payload.Codec{Marshaler: payload.Registered("")} }
 
 // A frame is what one message carries.
 type frame struct {
@@ -105,7 +108,7 @@ func (w *wire) take(m *messenger.Message, e *envelope.Envelope, limit int) paylo
 }
 
 // encode returns v and its bulk, which it takes over, and the size of v before compression.
-func (w *wire) encode(codec payload.Codec, v any, bulk stack.Buffers, limit int) (p payload.Payload, size int, err error) {
+func (w *wire) encode(codec *payload.Codec, v any, bulk stack.Buffers, limit int) (p payload.Payload, size int, err error) {
 	p.Bulk = bulk
 	if p.Message, size, err = codec.Encode(v, &w.memory); err == nil && p.Len() > limit {
 		err = status.Errorf(codes.ResourceExhausted,
@@ -118,7 +121,7 @@ func (w *wire) encode(codec payload.Codec, v any, bulk stack.Buffers, limit int)
 }
 
 // decode fills v from p, which it takes over. The caller owns the bulk.
-func decode(codec payload.Codec, p payload.Payload, v any, limit int) (sizes, stack.Buffers, error) {
+func decode(codec *payload.Codec, p payload.Payload, v any, limit int) (sizes, stack.Buffers, error) {
 	size, err := codec.Decode(&p, v, limit)
 	if err != nil {
 		p.Release()
@@ -142,4 +145,9 @@ func sendStatus(ctx context.Context, err error) error {
 }
 
 // contextStatus returns why ctx has ended, or nil.
-func contextStatus(ctx context.Context) error { return status.FromContextError(ctx.Err()).Err() }
+func contextStatus(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return status.FromContextError(err).Err()
+	}
+	return nil
+}

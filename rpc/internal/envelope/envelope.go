@@ -3,6 +3,7 @@
 package envelope
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -118,15 +119,18 @@ func appendNumber[N ~int | ~int64 | ~uint32 | ~uint64](b []byte, field protowire
 	if n == 0 {
 		return b
 	}
-	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.VarintType), uint64(n))
+	return binary.AppendUvarint(appendTag(b, field, protowire.VarintType), uint64(n))
+}
+
+func appendTag(b []byte, field protowire.Number, kind protowire.Type) []byte {
+	return binary.AppendUvarint(b, protowire.EncodeTag(field, kind))
 }
 
 func appendText[T string | []byte](b []byte, field protowire.Number, text T) []byte {
 	if len(text) == 0 {
 		return b
 	}
-	b = protowire.AppendTag(b, field, protowire.BytesType)
-	return append(protowire.AppendVarint(b, uint64(len(text))), text...)
+	return append(binary.AppendUvarint(appendTag(b, field, protowire.BytesType), uint64(len(text))), text...)
 }
 
 // Parse fills a zero Envelope, and returns its weight. Only Details points into

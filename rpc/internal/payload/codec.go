@@ -70,7 +70,7 @@ type Codec struct {
 }
 
 // Encode returns v as it goes on the wire, and its size before compression.
-func (c Codec) Encode(v any, memory *stack.Pool) (encoded stack.Buffer, size int, err error) {
+func (c *Codec) Encode(v any, memory *stack.Pool) (encoded stack.Buffer, size int, err error) {
 	if _, prepared := v.(*grpc.PreparedMsg); prepared {
 		return encoded, 0, status.Error(codes.Internal, "rpc: only gRPC can read a grpc.PreparedMsg; send the message itself")
 	}
@@ -88,7 +88,7 @@ func (c Codec) Encode(v any, memory *stack.Pool) (encoded stack.Buffer, size int
 	return stack.Borrow(compressed), size, nil
 }
 
-func (c Codec) marshal(v any, memory *stack.Pool) (stack.Buffer, error) {
+func (c *Codec) marshal(v any, memory *stack.Pool) (stack.Buffer, error) {
 	if v == nil {
 		return stack.Buffer{}, nil
 	}
@@ -111,13 +111,13 @@ func (c Codec) marshal(v any, memory *stack.Pool) (stack.Buffer, error) {
 	return room, nil
 }
 
-func (c Codec) asProto(v any) (proto.Message, bool) {
+func (c *Codec) asProto(v any) (proto.Message, bool) {
 	_, stock := c.Marshaler.(stockProto)
 	m, isProto := v.(proto.Message)
 	return m, stock && isProto
 }
 
-func (c Codec) compress(data []byte) ([]byte, error) {
+func (c *Codec) compress(data []byte) ([]byte, error) {
 	var compressed bytes.Buffer
 	w, err := c.Compressor.Compress(&compressed)
 	if err != nil {
@@ -132,7 +132,7 @@ func (c Codec) compress(data []byte) ([]byte, error) {
 
 // Decode fills v from p, which stays the caller's. It returns the size of the
 // message after decompression. That and the bulk together may be up to limit.
-func (c Codec) Decode(p *Payload, v any, limit int) (size int, err error) {
+func (c *Codec) Decode(p *Payload, v any, limit int) (size int, err error) {
 	if err := p.CheckSize(limit); err != nil {
 		return 0, err
 	}
@@ -153,7 +153,7 @@ func (c Codec) Decode(p *Payload, v any, limit int) (size int, err error) {
 	return len(data), nil
 }
 
-func (c Codec) decompress(compressed []byte, limit int) (data []byte, err error) {
+func (c *Codec) decompress(compressed []byte, limit int) (data []byte, err error) {
 	r, err := c.Compressor.Decompress(bytes.NewReader(compressed))
 	if err == nil {
 		data, err = io.ReadAll(io.LimitReader(r, int64(limit)+1))

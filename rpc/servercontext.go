@@ -1,0 +1,85 @@
+package rpc
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+)
+
+// A lazyContext is a serverCall as its handler's context. A real one, with its
+// values and its timer, is made only when it is first needed: many short handlers never look.
+type lazyContext serverCall
+
+type realContext struct {
+	bulkContext
+	cancel context.CancelFunc
+}
+
+func (l *lazyContext) Deadline() (deadline time.Time, ok bool) {
+	if l.timeout == 0 {
+		return deadline, false
+	}
+	return l.arrived.Add(l.timeout), true
+}
+
+func (l *lazyContext) Done() <-chan struct{} { return (*serverCall)(l).context().Done() }
+
+func (l *lazyContext) Value(key any) any { return (*serverCall)(l).context().Value(key) }
+
+func (l *lazyContext) Err() error {
+	if l.real.Load() == nil && !l.cancelled.Load() && (l.timeout == 0 || time.Since(l.arrived) < l.timeout) {
+		return nil
+	}
+	return (*serverCall)(l).context().Err()
+}
+
+// context returns the real one. c.mu must not be held.
+func (c *serverCall) context() *realContext {
+	if r := c.real.Load(); r != nil {
+		return r
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r := c.real.Load(); r != nil {
+		return r
+	}
+	ctx := grpc.NewContextWithServerTransportStream(c.session.ctx, (*transportStream)(c))
+	if c.incoming != nil {
+		ctx = metadata.NewIncomingContext(ctx, c.incoming)
+	}
+	r := &realContext{bulkContext: bulkContext{conn: c.session.conn, ended: c.ended}}
+	if deadline, ok := (*lazyContext)(c).Deadline(); ok && !c.cancelled.Load() {
+		r.Context, r.cancel = context.WithDeadline(ctx, deadline)
+	} else {
+		r.Context, r.cancel = context.WithCancel(ctx)
+	}
+	if c.cancelled.Load() {
+		r.cancel()
+	}
+	c.real.Store(r)
+	return r
+}
+
+// bulk returns the call's, or nil if nothing can have touched it.
+func (c *serverCall) bulk() *bulkContext {
+	if r := c.real.Load(); r != nil {
+		return &r.bulkContext
+	}
+	return nil
+}
+
+// cancel ends the handler's context.
+func (c *serverCall) cancel() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.cancelLocked()
+}
+
+func (c *serverCall) cancelLocked() {
+	c.cancelled.Store(true)
+	if r := c.real.Load(); r != nil {
+		r.cancel()
+	}
+}
