@@ -9,6 +9,7 @@ import (
 	"github.com/asyncmsgr/msgr/rpc"
 )
 
+// BenchmarkUnary is for profiles and counts of instructions. The figures come from the module bench.
 func BenchmarkUnary(b *testing.B) {
 	s := must(rpc.NewServer(rpc.ServerOptions{}))
 	defer s.Close()

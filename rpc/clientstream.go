@@ -244,7 +244,7 @@ func (s *clientStream) receive(v any) error {
 	} else if err != nil {
 		return err
 	}
-	sizes, bulk, err := decode(s.codec, p, v, s.maxRecv)
+	sizes, bulk, err := decode(s.codec, p, v, s.maxRecv, nil)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -12,6 +13,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/encoding/gzip"
 	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/status"
 
@@ -80,18 +82,20 @@ func TestOneCallAtATimeNeverMeetsABoundOfOne(t *testing.T) {
 }
 
 func TestAPeerCannotTakeAllTheMemory(t *testing.T) {
-	const limit = 32 << 20
-	for name, hog := range map[string]func(*world, *client) error{
-		"requests": func(w *world, c *client) error {
-			done := c.start(w.ctx(), body(1<<20))
+	const limit = 8 << 20
+	withRequest := func(opts ...grpc.CallOption) func(*world, *client) error {
+		return func(w *world, c *client) error {
+			done := c.start(w.ctx(), &pb.Payload{Body: make([]byte, 600<<10)}, opts...)
 			if settle(); len(done) > 0 {
 				return <-done
 			}
 			return nil
-		},
-		"unread streams": func(w *world, c *client) error {
+		}
+	}
+	withStream := func(sizes ...int) func(*world, *client) error {
+		return func(w *world, c *client) error {
 			stream := must(c.FullDuplexCall(w.ctx()))
-			for _, size := range []int{600 << 10, 0, 0} {
+			for _, size := range sizes {
 				if stream.Send(&streamIn{Payload: body(size)}) != nil {
 					_, err := stream.Recv()
 					return err
@@ -99,17 +103,24 @@ func TestAPeerCannotTakeAllTheMemory(t *testing.T) {
 				settle()
 			}
 			return nil
-		},
+		}
+	}
+	for name, hog := range map[string]func(*world, *client) error{
+		"requests":               withRequest(),
+		"compressed requests":    withRequest(grpc.UseCompressor(gzip.Name)),
+		"unread messages":        withStream(0, 600<<10, 0, 0),
+		"messages that are read": withStream(600<<10, 0, 0),
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(w *world) {
 				s := w.serve(stub{unary: untilCancelled, duplex: func(stream duplexServer) error {
+					_, err := stream.Recv()
 					<-stream.Context().Done()
-					return nil
+					return err
 				}}, rpc.ServerOptions{MaxBytes: limit})
 				c := w.dial(s.addr, rpc.ClientOptions{})
 				var err error
-				for i := 0; i < 100 && err == nil; i++ {
+				for i := 0; i < 20 && err == nil; i++ {
 					err = hog(w, c)
 				}
 				if w.wantCode(err, codes.ResourceExhausted, "MaxBytes"); s.Held() < limit/4 || s.Held() > limit/2+1<<20 {
@@ -189,7 +200,7 @@ func TestAClientThatStopsReadingHoldsUpNoOther(t *testing.T) {
 
 // With a delay, the simulated link carries 64 KiB in each millisecond.
 func TestSmallCallsPassBulk(t *testing.T) {
-	for _, direction := range []string{"requests", "replies", "stream"} {
+	for _, direction := range []string{"requests", "replies", "stream", "small messages"} {
 		simulate(t, func(w *world) {
 			large := body(3 << 20)
 			s := w.serve(stub{
@@ -199,7 +210,12 @@ func TestSmallCallsPassBulk(t *testing.T) {
 					}
 					return &response{Payload: large}, nil
 				},
-				duplex: func(stream duplexServer) error { return stream.Send(&streamOut{Payload: large}) },
+				duplex: func(stream duplexServer) (err error) {
+					for part := range slices.Chunk(large.Body, int(must(stream.Recv()).ResponseParameters[0].Size)) {
+						err = stream.Send(&streamOut{Payload: &pb.Payload{Body: part}})
+					}
+					return err
+				},
 			}, rpc.ServerOptions{})
 			c := w.dial(s.addr, rpc.ClientOptions{})
 			w.check(c.ping(w.ctx()))
@@ -214,17 +230,30 @@ func TestSmallCallsPassBulk(t *testing.T) {
 					case "replies":
 						must(c.UnaryCall(w.ctx(), &request{}))
 					case "stream":
-						must(must(c.FullDuplexCall(w.ctx())).Recv())
+						download(w, c, len(large.Body))
+					case "small messages":
+						download(w, c, 8<<10)
 					}
 				})
 			}
-			settle()
+			time.Sleep(100 * time.Millisecond)
 			w.check(c.ping(w.ctx()))
-			small := time.Since(began)
-			if bulk.Wait(); small > time.Since(began)/5 {
-				t.Errorf("bulk in the %s: a small call was done after %v, and the bulk after %v", direction, small, time.Since(began))
+			small := time.Since(began) - 100*time.Millisecond
+			if bulk.Wait(); small > 30*time.Millisecond || time.Since(began) < 300*time.Millisecond {
+				t.Errorf("bulk in the %s: a small call took %v, and the bulk %v", direction, small, time.Since(began))
 			}
 		})
+	}
+}
+
+func download(w *world, c *client, messageSize int) {
+	stream := must(c.FullDuplexCall(w.ctx()))
+	err := stream.Send(&streamIn{ResponseParameters: []*pb.ResponseParameters{{Size: int32(messageSize)}}})
+	for err == nil {
+		_, err = stream.Recv()
+	}
+	if ignoreEOF(err) != nil {
+		w.Error(err)
 	}
 }
 

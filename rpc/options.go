@@ -39,9 +39,9 @@ type ServerOptions struct {
 	// all, and 4096 for one connection. A further call gets ResourceExhausted.
 	MaxCalls, MaxCallsPerPeer int
 
-	// MaxBytes bounds what open calls hold: 1 GiB. That is their requests, their
-	// streams' unread messages, and their unsent replies. A peer that holds more
-	// than is left free gets ResourceExhausted, so no peer can take over half.
+	// MaxBytes bounds what open calls hold: 1 GiB. That is the messages that wait
+	// for their handlers, the last that each has read, and those that wait to be sent.
+	// A peer that holds more than is left free gets ResourceExhausted, so none takes over half.
 	MaxBytes int
 }
 

@@ -39,8 +39,9 @@ type serverCall struct {
 	real      atomic.Pointer[realContext]
 	cancelled atomic.Bool
 
-	received bool       // a message; the receiving goroutine's own
-	sending  sync.Mutex // keeps a stream's header, messages and status in order; held while they wait
+	inHand   atomic.Int64 // further bytes of the quota, for the message last received
+	received bool         // a message; the receiving goroutine's own
+	sending  sync.Mutex   // keeps a stream's header, messages and status in order; held while they wait
 
 	mu                        sync.Mutex // guards the rest; it comes before the session's lock
 	headerSent, ended, listed bool
@@ -110,7 +111,7 @@ func (c *serverCall) finish(err error, began time.Duration) {
 	x.inline.CompareAndSwap(c, nil)
 	x.quota.returned()
 	c.endAfter(err, took)
-	c.bulk().dropReceived()
+	c.letGo()
 	if c.bulk().end(); c.stream != nil {
 		x.quota.hold(-c.stream.abort(context.Canceled))
 	}

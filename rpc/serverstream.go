@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -38,7 +39,7 @@ func (c *serverCall) RecvMsg(v any) error {
 func (c *serverCall) receive(v any) error {
 	s, single := c.session.server, !c.method.IsClientStream
 	if c.received {
-		c.bulk().dropReceived()
+		c.letGo()
 	}
 	p, err := c.next()
 	if errors.Is(err, io.EOF) && single && !c.received {
@@ -46,7 +47,7 @@ func (c *serverCall) receive(v any) error {
 	} else if err != nil {
 		return err
 	}
-	sizes, bulk, err := decode(c.codec, p, v, s.options.MaxRecvMsgSize)
+	sizes, bulk, err := decode(c.codec, p, v, s.options.MaxRecvMsgSize, c)
 	if err != nil {
 		return err
 	}
@@ -77,12 +78,36 @@ func (c *serverCall) next() (p payload.Payload, err error) {
 	} else if err != nil {
 		return p, status.FromContextError(err).Err()
 	}
+	c.takeInHand(item.Size)
 	quota.hold(-queuedCost(item.Size))
 	if err := c.stream.grant(c.ctx, grant); err != nil {
 		item.Release()
 		return p, sendStatus(c.ctx, err)
 	}
 	return item.Payload, nil
+}
+
+// takeInHand counts memory of the message that the handler is given, until letGo.
+func (c *serverCall) takeInHand(n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.ended { // or the last letGo may have passed
+		c.session.quota.hold(n)
+		c.inHand.Add(int64(n))
+	}
+}
+
+// Inflate makes c a [payload.Meter].
+func (c *serverCall) Inflate(n int) error {
+	c.takeInHand(n)
+	return cmp.Or(contextStatus(c.ctx), c.session.quota.checkBytes())
+}
+
+// letGo says that the handler is done with the message that it had.
+func (c *serverCall) letGo() {
+	if c.bulk().dropReceived(); c.inHand.Load() != 0 {
+		c.session.quota.hold(-int(c.inHand.Swap(0)))
+	}
 }
 
 func (c *serverCall) SendMsg(v any) error {

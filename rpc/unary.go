@@ -87,7 +87,7 @@ func (c *unaryCall) exchange(f *frame, reply any) (again bool, err error) {
 }
 
 func (c *unaryCall) takeReply(p payload.Payload, reply any) error {
-	sizes, bulk, err := decode(c.codec, p, reply, c.maxRecv)
+	sizes, bulk, err := decode(c.codec, p, reply, c.maxRecv, nil)
 	if err != nil {
 		return err
 	}

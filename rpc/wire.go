@@ -121,8 +121,8 @@ func (w *wire) encode(codec *payload.Codec, v any, bulk stack.Buffers, limit int
 }
 
 // decode fills v from p, which it takes over. The caller owns the bulk.
-func decode(codec *payload.Codec, p payload.Payload, v any, limit int) (sizes, stack.Buffers, error) {
-	size, err := codec.Decode(&p, v, limit)
+func decode(codec *payload.Codec, p payload.Payload, v any, limit int, meter payload.Meter) (sizes, stack.Buffers, error) {
+	size, err := codec.Decode(&p, v, limit, meter)
 	if err != nil {
 		p.Release()
 		return sizes{}, nil, err

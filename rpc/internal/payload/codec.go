@@ -130,15 +130,18 @@ func (c *Codec) compress(data []byte) ([]byte, error) {
 	return compressed.Bytes(), err
 }
 
+// A Meter is told of memory as decompression takes it. Its error, a status, stops that.
+type Meter interface{ Inflate(n int) error }
+
 // Decode fills v from p, which stays the caller's. It returns the size of the
-// message after decompression. That and the bulk together may be up to limit.
-func (c *Codec) Decode(p *Payload, v any, limit int) (size int, err error) {
+// message after decompression. That and the bulk together may be up to limit. meter may be nil.
+func (c *Codec) Decode(p *Payload, v any, limit int, meter Meter) (size int, err error) {
 	if err := p.CheckSize(limit); err != nil {
 		return 0, err
 	}
 	data := p.Message.Bytes()
 	if c.Compressor != nil && len(data) > 0 {
-		if data, err = c.decompress(data, limit-p.Bulk.Len()); err != nil {
+		if data, err = c.decompress(data, limit-p.Bulk.Len(), meter); err != nil {
 			return 0, err
 		}
 	}
@@ -153,19 +156,29 @@ func (c *Codec) Decode(p *Payload, v any, limit int) (size int, err error) {
 	return len(data), nil
 }
 
-func (c *Codec) decompress(compressed []byte, limit int) (data []byte, err error) {
+func (c *Codec) decompress(compressed []byte, limit int, meter Meter) ([]byte, error) {
+	const step = 64 << 10
 	r, err := c.Compressor.Decompress(bytes.NewReader(compressed))
-	if err == nil {
-		data, err = io.ReadAll(io.LimitReader(r, int64(limit)+1))
-		if closer, ok := r.(io.Closer); ok {
-			closer.Close()
+	if err != nil {
+		return nil, status.Errorf(codes.Internal, "rpc: failed to begin decompressing the message: %v", err)
+	}
+	if closer, ok := r.(io.Closer); ok {
+		defer closer.Close()
+	}
+	var data bytes.Buffer
+	for err == nil {
+		var n int64
+		if n, err = io.CopyN(&data, r, step); data.Len() > limit {
+			return nil, status.Errorf(codes.ResourceExhausted, "rpc: received message after decompression larger than max %d", limit)
+		}
+		if meter != nil {
+			if refusal := meter.Inflate(int(n)); refusal != nil {
+				return nil, refusal
+			}
 		}
 	}
-	if err != nil {
+	if err != io.EOF { //nolint:errorlint // a reader's own end is never wrapped
 		return nil, status.Errorf(codes.Internal, "rpc: failed to decompress the message: %v", err)
 	}
-	if len(data) > limit {
-		return nil, status.Errorf(codes.ResourceExhausted, "rpc: received message after decompression larger than max %d", limit)
-	}
-	return data, nil
+	return data.Bytes(), nil
 }

@@ -37,11 +37,11 @@ func (c *Credit) Wait(ctx context.Context) error {
 }
 
 // Spend pays for a message, and reports whether it must go at low priority: if
-// it is large, or if it would pass an earlier one that was.
+// it is large or part of a flood, or if it would pass an earlier one that was.
 func (c *Credit) Spend(size int, large bool) (low bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	low = large || c.read < c.lowUntil
+	low = large || c.sent-c.read >= floodFrom || c.read < c.lowUntil
 	if c.sent += int64(size) + Overhead; low {
 		c.lowUntil = c.sent
 	}

@@ -90,8 +90,9 @@ func (q *Queue) popLocked(mayGrow bool) (item Item, grant Grant, ok bool) {
 	q.first, q.read = q.first+1, q.read+int64(item.Size)+Overhead
 	var (
 		keepsUp = q.first == len(q.items)
-		due     = q.read-q.granted.Read >= q.granted.Window/4
-		clears  = item.Low && keepsUp // the sender may go back to high priority
+		untold  = q.read - q.granted.Read
+		due     = untold >= grantEvery
+		clears  = item.Low && keepsUp && untold >= payload.Large // the sender may go back to high priority
 	)
 	if q.end != nil || !due && !clears {
 		return item, grant, true

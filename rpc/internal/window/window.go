@@ -14,6 +14,12 @@ const (
 
 	// Overhead is what a message costs besides its bytes. It bounds a flood of empty ones.
 	Overhead = 64
+
+	// A reader grants credit each time that it has read this much.
+	grantEvery = First / 4
+
+	// A sender that is this far ahead of its grants is sending bulk, however small its messages.
+	floodFrom = 2 * grantEvery
 )
 
 // A bell wakes one waiting goroutine, which then looks at the state again.

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/asyncmsgr/msgr/rpc/internal/payload"
 )
 
 // Sends, arrivals, reads and grants happen in any order. The path has two
@@ -35,7 +37,7 @@ func playStream(t *testing.T, seed uint64) {
 		switch r.IntN(4) {
 		case 0:
 			if size := r.IntN([]int{1, 1000, 100 << 10, largestMessage}[r.IntN(4)]); sent < messages && credit.Wait(ctx) == nil {
-				item, lane := Item{Size: size, Low: credit.Spend(size, size > 32<<10)}, 0
+				item, lane := Item{Size: size, Low: credit.Spend(size, size >= payload.Large)}, 0
 				if item.Oversize = sent; item.Low { // the field serves as its number
 					lane = 1
 				}
@@ -68,10 +70,23 @@ func playStream(t *testing.T, seed uint64) {
 			t.Fatalf("seed %d: after %d steps, %d messages are read and %d bytes wait", seed, steps, read, holds)
 		}
 	}
-	for _, grant := range grants {
+}
+
+func TestAStreamOfRoundTripsIsAtHighPriorityButForItsLargeMessages(t *testing.T) {
+	var credit Credit
+	var queue Queue
+	credit.Init()
+	queue.Init()
+	for i := range 100_000 {
+		size, large := 100, i%20_000 == 0
+		if large {
+			size = payload.Large
+		}
+		low := credit.Spend(size, large)
+		if err := queue.Push(Item{Size: size, Low: low}); err != nil || low != large {
+			t.Fatalf("message %d of %d bytes: got low %t and %v", i, size, low, err)
+		}
+		_, grant, _ := queue.Pop(t.Context(), true)
 		credit.Raise(grant)
-	}
-	if credit.Low() {
-		t.Errorf("seed %d: all is read, and the stream is still at low priority", seed)
 	}
 }
