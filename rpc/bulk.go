@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/rpc/internal/payload"
@@ -15,20 +17,32 @@ import (
 // SendBulk sends data beside a call's request, or beside the first message of
 // its stream. Bulk is not marshalled or compressed. The caller keeps its
 // references, and may reuse borrowed memory once that message is sent.
-func SendBulk(data stack.Buffers) grpc.CallOption { return sendBulkOption{data: data} }
+func SendBulk(data stack.Buffers) grpc.CallOption { return sendBulkOption{failOnGRPC(), data} }
 
 // RecvBulk stores in *data the bulk that comes beside a call's one reply. The
 // caller releases it. For a stream of replies, use [TakeBulk].
-func RecvBulk(data *stack.Buffers) grpc.CallOption { return recvBulkOption{data: data} }
+func RecvBulk(data *stack.Buffers) grpc.CallOption { return recvBulkOption{failOnGRPC(), data} }
 
 type sendBulkOption struct {
-	grpc.EmptyCallOption
+	grpc.CallOption
 	data stack.Buffers
 }
 
 type recvBulkOption struct {
-	grpc.EmptyCallOption
+	grpc.CallOption
 	data *stack.Buffers
+}
+
+// failOnGRPC returns what a grpc.ClientConn sees of these options, since it must
+// not drop bulk in silence. Credentials are the one option that can give an error of its own.
+func failOnGRPC() grpc.CallOption { return grpc.PerRPCCredentials(noBulk{}) }
+
+type noBulk struct{}
+
+func (noBulk) RequireTransportSecurity() bool { return false }
+
+func (noBulk) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return nil, status.Error(codes.Internal, "rpc: gRPC cannot carry bulk; call through an rpc.Client")
 }
 
 // AttachBulk sends data beside the next message of a call. ctx is a handler's,

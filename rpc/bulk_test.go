@@ -113,7 +113,7 @@ func TestBulkIsNotCopied(t *testing.T) {
 	w.check(c.ping(w.ctx()))
 	exchange := func() (atClient int) {
 		var in stack.Buffers
-		out := stack.Buffers{c.Client.AllocBulk(size)}
+		out := stack.Buffers{c.AllocBulk(size)}
 		defer out.Release()
 		w.check(c.call(w.ctx(), nil, rpc.SendBulk(out), rpc.RecvBulk(&in)))
 		defer in.Release()
@@ -180,6 +180,10 @@ func TestBulkOutsideACallIsAnError(t *testing.T) {
 	simulate(t, func(w *world) {
 		if rpc.AttachBulk(w.ctx(), nil) == nil || rpc.TakeBulk(w.ctx()) != nil || rpc.AllocBulk(w.ctx(), 5).Len() != 5 {
 			t.Error("a context with no call has bulk, or no memory")
+		}
+		onGRPC := w.pairOnGRPC(func(*grpc.Server) {}, nil)
+		for _, option := range []grpc.CallOption{rpc.SendBulk(nil), rpc.RecvBulk(nil)} {
+			w.wantCode(onGRPC.Invoke(w.ctx(), unaryMethod, nil, nil, option), codes.Internal, "cannot carry bulk")
 		}
 		c := w.pair(stub{})
 		_, err := c.FullDuplexCall(w.ctx(), rpc.RecvBulk(new(stack.Buffers)))

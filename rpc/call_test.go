@@ -15,7 +15,6 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
-	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/reflection"
@@ -27,12 +26,7 @@ import (
 )
 
 func TestZeroOptionsWork(t *testing.T) {
-	s := must(rpc.NewServer(rpc.ServerOptions{}))
-	defer s.Close()
-	pb.RegisterTestServiceServer(s, stub{})
-	c := must(rpc.NewClient(must(s.Listen(t.Context(), "127.0.0.1:0")).String(), rpc.ClientOptions{}))
-	defer c.Close()
-	reply, err := pb.NewTestServiceClient(c).UnaryCall(t.Context(), &request{Payload: text("hello")})
+	reply, err := withZeroOptions(t).UnaryCall(t.Context(), &request{Payload: text("hello")})
 	if got := string(reply.GetPayload().GetBody()); err != nil || got != "hello" {
 		t.Errorf("got %q and %v, want hello", got, err)
 	}

@@ -26,8 +26,8 @@ type settings struct {
 	recvBulk         *stack.Buffers
 }
 
-// read fills zero settings. The error is a status.
-func (s *settings) read(opts []grpc.CallOption, proto *payload.Codec) error {
+// readOptions fills zero settings. The error is a status.
+func (s *settings) readOptions(opts []grpc.CallOption, proto *payload.Codec) error {
 	s.maxRecv, s.maxSend = defaultMaxRecv, defaultMaxSend
 	var forced payload.Marshaler
 	var forcedName, compressor string

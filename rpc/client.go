@@ -53,7 +53,7 @@ func NewClient(target string, o ClientOptions) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("rpc: %w", err)
 	}
-	if err := new(settings).read(o.CallOptions, protoCodec()); err != nil {
+	if err := new(settings).readOptions(o.CallOptions, protoCodec()); err != nil {
 		return nil, err
 	}
 	c := &Client{

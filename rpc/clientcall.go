@@ -43,7 +43,7 @@ type clientCall struct {
 func (c *clientCall) begin(desc *grpc.StreamDesc) error {
 	c.counters, c.began = c.client.counters.OfAny(c.method), time.Since(c.client.epoch)
 	c.counters.Begin()
-	if err := c.settings.read(c.options, c.client.wire.proto); err != nil {
+	if err := c.readOptions(c.options, c.client.wire.proto); err != nil {
 		return err
 	}
 	if c.recvBulk != nil && desc.ServerStreams {

@@ -108,6 +108,8 @@ func TestAStreamEndsIfOnlyTheMessengerIsShutDown(t *testing.T) {
 		settle()
 		done := shutDown(w.ctx(), s.Messenger().Shutdown)
 		w.wantCode(roundTrip(stream, nil), codes.Unavailable, "shutting down")
-		<-done
+		if time.Sleep(10 * time.Second); len(done) == 0 {
+			t.Error("the Messenger still waits")
+		}
 	})
 }
