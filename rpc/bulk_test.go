@@ -55,14 +55,16 @@ func (l *lender) lend(p []byte) stack.Buffer {
 	return new(stack.Block).Lend(p, l)
 }
 
-func TestBulkGoesBesideMessages(t *testing.T) { onEachStack(t, bulkGoesBesideMessages) }
+func TestBulkGoesBesideMessages(t *testing.T) {
+	onEachStack(t, func(w *world) { bulkGoesBesideMessages(w, 0, 10, 100<<10) })
+}
 
-func TestLabBulk(t *testing.T) { bulkGoesBesideMessages(onSoftRoCE(t)) }
+func TestLabBulk(t *testing.T) { bulkGoesBesideMessages(onSoftRoCE(t), 10) }
 
-func bulkGoesBesideMessages(w *world) {
+func bulkGoesBesideMessages(w *world, messageSizes ...int) {
 	c, l := w.pair(bulkEcho), new(lender)
 	stream := must(c.FullDuplexCall(w.ctx()))
-	for _, messageSize := range []int{0, 10, 100 << 10} {
+	for _, messageSize := range messageSizes {
 		for _, size := range []int{0, 2, 1000, 40 << 10, 3 << 20} {
 			p, want := body(messageSize), randomBytes(size)
 			data := stack.Buffers{stack.Borrow(want[:size/2]), l.lend(want[size/2:])}

@@ -246,6 +246,8 @@ func (j *journal) TagRPC(ctx context.Context, info *stats.RPCTagInfo) context.Co
 func (j *journal) HandleRPC(ctx context.Context, s stats.RPCStats) {
 	var details []any
 	switch s := s.(type) {
+	case *stats.DelayedPickComplete:
+		return // it depends on how soon the connection is up
 	case *stats.Begin:
 		details = []any{s.FailFast, s.IsClientStream, s.IsServerStream}
 	case *stats.InHeader:
