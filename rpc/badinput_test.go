@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/rpc"
 	"github.com/asyncmsgr/msgr/rpc/internal/envelope"
@@ -259,6 +260,22 @@ func TestAGarbledMessageHarmsNoOtherCall(t *testing.T) {
 			t.Errorf("got %d lines in the log, want 1:\n%s", got, s.logged())
 		}
 	})
+}
+
+func TestDataThatNoHandlerReadsIsFreed(t *testing.T) {
+	w := onShm(t)
+	r, data := w.rawClient(w.serve(stub{}, rpc.ServerOptions{})), randomBytes(64<<10)
+	for _, e := range []envelope.Envelope{
+		{Call: 1, Flags: envelope.Open, Method: unaryMethod},
+		{Call: 2, Flags: wholeRequest, Method: "/grpc.testing.TestService/StreamingInputCall"},
+		{Call: 3, Flags: wholeRequest, Method: unaryMethod, Size: len(data)},
+	} {
+		if r.call(encoded(e), data) == nil {
+			t.Errorf("call %d has succeeded", e.Call)
+		}
+	}
+	r.conn.Close()
+	testenv.Eventually(t, "the chunks to come back", func() bool { return w.lentChunks() == 0 })
 }
 
 func TestAClientThatIsNotRPCHarmsNoCall(t *testing.T) {

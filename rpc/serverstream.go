@@ -144,7 +144,7 @@ func (c *serverCall) send(v any) error {
 
 // keepReply takes over p, which will go with the status.
 func (c *serverCall) keepReply(p payload.Payload) (err error) {
-	if c.method.IsServerStream || c.method.IsClientStream { // its handler may reuse borrowed memory when SendMsg returns
+	if !c.method.unary() { // its handler may reuse borrowed memory when SendMsg returns
 		p.Own(&c.session.server.wire.memory)
 	}
 	c.mu.Lock()

@@ -29,6 +29,8 @@ type method struct {
 	pace     pace
 }
 
+func (m *method) unary() bool { return !m.IsClientStream && !m.IsServerStream }
+
 // RegisterService offers a service, as generated Register functions ask.
 // It panics if the name is taken, or if service does not implement desc.
 func (s *Server) RegisterService(desc *grpc.ServiceDesc, service any) {

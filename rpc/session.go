@@ -225,7 +225,9 @@ func (x *session) open(method *method, m *messenger.Message, e *envelope.Envelop
 	}
 	c := &serverCall{session: x, method: method, id: e.Call, codec: codec, incoming: e.Metadata, arrived: m.Arrived(), timeout: e.Timeout, held: held}
 	if c.ctx = (*lazyContext)(c); m.IsCall() {
-		c.tid, c.request, c.hasRequest = m.TID, s.wire.take(m, e, s.options.MaxRecvMsgSize), e.Flags.Has(envelope.Message)
+		if c.tid, c.hasRequest = m.TID, e.Flags.Has(envelope.Message); c.hasRequest {
+			c.request = s.wire.take(m, e, s.options.MaxRecvMsgSize, method.unary())
+		}
 	} else {
 		c.stream = new(stream)
 		c.stream.init(&s.wire, x.conn, e.Call)

@@ -60,7 +60,7 @@ func (s *stream) deliver(m *messenger.Message, e *envelope.Envelope, limit int) 
 	if !e.Flags.Has(envelope.Message) {
 		return nil
 	}
-	item := window.Item{Payload: s.wire.take(m, e, limit), Size: m.Data.Len(), Low: isLow(m)}
+	item := window.Item{Payload: s.wire.take(m, e, limit, false), Size: m.Data.Len(), Low: isLow(m)}
 	if err := s.in.Push(item); err != nil {
 		item.Release()
 		return status.Errorf(codes.Internal, "rpc: %v", err)

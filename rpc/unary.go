@@ -83,7 +83,7 @@ func (c *unaryCall) exchange(f *frame, reply any) (again bool, err error) {
 	if !e.Flags.Has(envelope.Message) {
 		return false, errNoReply
 	}
-	return false, c.takeReply(c.client.wire.take(m, &e, c.maxRecv), reply)
+	return false, c.takeReply(c.client.wire.take(m, &e, c.maxRecv, true), reply)
 }
 
 func (c *unaryCall) takeReply(p payload.Payload, reply any) error {

@@ -99,12 +99,12 @@ func parse(m *messenger.Message, e *envelope.Envelope) (weight int, err error) {
 	return weight, nil
 }
 
-// take returns the payload of m, or only its size if that is over limit.
-func (w *wire) take(m *messenger.Message, e *envelope.Envelope, limit int) payload.Payload {
+// take returns the payload of m, or only its size if that is over limit. soon is as for [payload.Take].
+func (w *wire) take(m *messenger.Message, e *envelope.Envelope, limit int, soon bool) payload.Payload {
 	if size := m.Data.Len(); size > limit || e.Withheld > 0 {
 		return payload.Payload{Oversize: max(size, e.Withheld)}
 	}
-	return payload.Take(m.Data, e.Size, m.TID != 0, &w.memory) // only a stream's messages wait, and they have no TID
+	return payload.Take(m.Data, e.Size, soon, &w.memory)
 }
 
 // encode returns v and its bulk, which it takes over, and the size of v before compression.
