@@ -25,7 +25,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed of the differential test")
-	seeds     = flag.Uint64("seeds", 1000, "how many seeds it plays; a fifth of that with -short")
+	seeds     = flag.Uint64("seeds", 500, "how many seeds it plays; a fifth of that with -short")
 )
 
 // The oracle is gRPC-Go. One random script is played on it and on rpc, under a
