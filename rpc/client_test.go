@@ -231,7 +231,7 @@ func TestARollingRestartFailsNoCall(t *testing.T) {
 				}
 			})
 		}
-		for i := range 3 * len(servers) {
+		for i := range rounds(3) * len(servers) {
 			before := done.Load()
 			testenv.Eventually(w, "more calls", func() bool { return done.Load() > before+50 || w.Failed() })
 			s := &servers[i%len(servers)]

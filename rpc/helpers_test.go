@@ -92,6 +92,14 @@ func onEachStack(t *testing.T, test func(*world)) {
 	t.Run("shm", func(t *testing.T) { test(onShm(t)) })
 }
 
+// rounds returns n, or 1 with -short.
+func rounds(n int) int {
+	if testing.Short() {
+		return 1
+	}
+	return n
+}
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)

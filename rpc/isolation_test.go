@@ -261,7 +261,7 @@ func TestAStreamKeepsItsOrderWhateverTheSizes(t *testing.T) {
 	onEachStack(t, func(w *world) {
 		c := w.pair(stub{})
 		var streams sync.WaitGroup
-		for seed := range uint64(4) {
+		for seed := range uint64(rounds(3) + 1) {
 			r := rand.New(rand.NewPCG(seed, 0))
 			sizes := make([]int, 150)
 			for i := range sizes {

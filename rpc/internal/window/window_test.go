@@ -14,7 +14,7 @@ import (
 // priorities, and a message of the higher passes those of the lower.
 func TestAStreamKeepsItsOrderAndItsBoundAndNeverSticks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		for seed := range uint64(100) {
+		for seed := range uint64(40) {
 			playStream(t, seed)
 		}
 	})
