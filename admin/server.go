@@ -129,6 +129,7 @@ func (s *Server) admit(conn net.Conn) {
 	s.serving.Go(func() {
 		s.serve(ctx, conn)
 		c.drop()
+		s.socket.refill()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.clients = slices.DeleteFunc(s.clients, func(other *client) bool { return other == c })

@@ -23,7 +23,7 @@ const (
 
 // A socketFile is a listener and the file that it made.
 type socketFile struct {
-	net.Listener
+	spareListener
 	path string // absolute, as the process may change its directory
 	made fs.FileInfo
 }
@@ -160,12 +160,16 @@ func (f *socketFile) listen(path string, mode fs.FileMode, gid int) error {
 	if err := unix.Listen(fd, unix.SOMAXCONN); err != nil {
 		return os.NewSyscallError("listen", err)
 	}
-	f.Listener, err = net.FileListener(file)
+	listener, err := net.FileListener(file)
+	if err == nil {
+		f.UnixListener = listener.(*net.UnixListener)
+		f.refill()
+	}
 	return err
 }
 
 // Close removes the file first: while it is live, no other process replaces it.
-func (f *socketFile) Close() error { return errors.Join(f.remove(), f.Listener.Close()) }
+func (f *socketFile) Close() error { return errors.Join(f.remove(), f.spareListener.Close()) }
 
 // remove leaves alone a file that someone has put in the socket's place.
 func (f *socketFile) remove() error {

@@ -155,7 +155,7 @@ func TestOptionsReachTheirFields(t *testing.T) {
 		ms_async_rdma_receive_buffers=0 ms_async_rdma_inline_threshold=20 ms_async_rdma_polling_us=21 ms_async_rdma_sl=0
 		ms_async_rdma_dscp=22 ms_async_rdma_credits=23 ms_async_rdma_peer_credits=24 ms_async_rdma_peer_credits_hiw=25
 		ms_async_rdma_concurrent_sends=26 ms_async_rdma_timeout=27 ms_async_rdma_keepalive=0 ms_async_rdma_peer_timeout=28
-		ms_async_rdma_retry_count=1 ms_async_rdma_rnr_retry_count=7 ms_async_op_threads=29 ms_crc_data=false`)})
+		ms_async_rdma_retry_count=1 ms_async_rdma_rnr_retry_count=7 ms_async_op_threads=29 ms_crc_data=false ms_share_stalls=none`)})
 	const s = time.Second
 	local := netip.MustParseAddr("10.0.0.1")
 	m := must(c.MessengerOptions())
@@ -165,7 +165,7 @@ func TestOptionsReachTheirFields(t *testing.T) {
 		{policy, messenger.Policy{MaxMessage: 1, SendBytes: 2, RecvBytes: 3, StallTimeout: 4 * s, Keepalive: 5 * s, SessionTimeout: 6 * s}},
 		{m, messenger.Options{
 			Name: "osd.3", Advertise: "192.0.2.1:7", TotalSendBytes: 7, TotalRecvBytes: manyBytes, MaxConns: 9, MaxHandshakes: 10,
-			HandshakeTimeout: 11 * s, Security: messenger.Security{NoDataCRC: true}, Workers: 29, InitialBackoff: 12 * s, MaxBackoff: 13 * s,
+			HandshakeTimeout: 11 * s, Security: messenger.Security{NoDataCRC: true}, Workers: 29, ShareStalls: messenger.ShareNone, InitialBackoff: 12 * s, MaxBackoff: 13 * s,
 			Faults: messenger.Faults{SocketFailures: 14, Corruption: 15, DelayProbability: 0.5, DelayMax: 16 * s},
 		}},
 		{c.settings.listenAddr(), "10.0.0.1:7"},

@@ -13,7 +13,6 @@ import (
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack"
-	"github.com/asyncmsgr/msgr/stack/rdma"
 )
 
 // A Program is the part of a Service that no option can give.
@@ -21,10 +20,11 @@ import (
 type Program struct {
 	// As in [messenger.Options]. The fields that Policy leaves zero take the
 	// configured limits.
-	Handler messenger.Handler
-	OnEvent func(context.Context, *messenger.Conn, messenger.Event)
-	Policy  func(messenger.Peer) messenger.Policy
-	Admit   func(messenger.Peer) error
+	Handler  messenger.Handler
+	OnEvent  func(context.Context, *messenger.Conn, messenger.Event)
+	Policy   func(messenger.Peer) messenger.Policy
+	Admit    func(messenger.Peer) error
+	Findings func() []stack.Finding
 
 	// NewMessenger takes the place of [messenger.New], for a layer that makes its
 	// own Messenger, as package rpc does. The Service closes that layer.
@@ -71,7 +71,7 @@ func (s *Service) start(c *Config, p Program) error {
 	s.parts.add(s.Stack)
 
 	o.Stack, o.Handler, o.OnEvent, o.Counters, o.Logger = s.Stack, p.Handler, p.OnEvent, s.Counters, p.Logger
-	if o.Admit = p.Admit; p.Policy != nil {
+	if o.Admit, o.Findings = p.Admit, p.Findings; p.Policy != nil {
 		o.Policy = func(peer messenger.Peer) messenger.Policy { return c.settings.withLimits(p.Policy(peer)) }
 	}
 	var layer io.Closer
@@ -86,24 +86,8 @@ func (s *Service) start(c *Config, p Program) error {
 	}
 	s.parts.add(layer)
 
-	dump := admin.Command{
-		Prefix: "messenger dump", Help: "show each connection's state and queues, and the stack's",
-		Run: admin.Snapshot(func() messengerDump { return messengerDump{s.Messenger.Dump(), rdmaDump(direct)} }),
-	}
-	commands := slices.Concat([]admin.Command{dump}, configCommands(c, s.Messenger), p.Commands)
+	commands := slices.Concat([]admin.Command{dumpCommand(s.Messenger, direct)}, historyCommands(s.Messenger, p.Commands), configCommands(c, s.Messenger), p.Commands)
 	return s.parts.publish(c, s.Counters, s.Messenger.Diagnose, commands, p.Logger)
-}
-
-type messengerDump struct {
-	messenger.Dump
-	RDMA *rdma.Dump `json:"rdma"` // nil on any other stack
-}
-
-func rdmaDump(st stack.Stack) *rdma.Dump {
-	if st, ok := st.(*rdma.Stack); ok {
-		return new(st.Dump())
-	}
-	return nil
 }
 
 // Listen accepts peers at public_addr, and returns the address in use.

@@ -55,7 +55,8 @@ func defaultSettings(stacks map[string]StackFunc) *settings {
 			HandshakeTimeout: 10 * time.Second, MaxHandshakes: 1024, MaxConns: 65536,
 			TotalSendBytes: 1 << 30, TotalRecvBytes: 1 << 30,
 			InitialBackoff: 20 * time.Millisecond, MaxBackoff: 5 * time.Second,
-			Faults: messenger.Faults{DelayMax: time.Second},
+			ShareStalls: messenger.ShareTrusted,
+			Faults:      messenger.Faults{DelayMax: time.Second},
 		},
 		policy: messenger.Policy{
 			MaxMessage: 256 << 20, SendBytes: 16 << 20, RecvBytes: 16 << 20,

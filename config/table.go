@@ -43,6 +43,7 @@ func (s *settings) table() []group {
 			{"admin_socket", text(&s.adminSocket), "The path of the admin socket; none if empty."},
 			{"admin_socket_mode", fileMode(&s.admin.Mode), "Its permissions. Whoever can connect can run every command."},
 			{"admin_socket_group", text(&s.admin.Group), "Its group, by name or number; the process's own if empty."},
+			{"ms_share_stalls", choice((*string)(&m.ShareStalls), "trusted", "all", "none"), "Which peers are told why their requests wait, and for whom. trusted is those that proved a key or a certificate, and those on loopback."},
 			{"metrics_listen", hostPort(&s.metricsListen), "Where to serve Prometheus' /metrics; nowhere if empty."},
 		}},
 		{title: "Authentication", options: []option{

@@ -2,6 +2,7 @@ package messenger
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/asyncmsgr/msgr/messenger/internal/flow"
@@ -52,11 +53,13 @@ func (c *Conn) call(ctx context.Context, req *Message, into *stack.Buffer) (*Mes
 		call.Into = *into
 	}
 	defer func() {
-		call.Into, call.Reply, call.Err = stack.Buffer{}, nil, nil
+		call.Into, call.Reply, call.Err, call.For = stack.Buffer{}, nil, nil, nil
 		c.m.pools.calls.Put(call)
 	}()
 	handler := handlerOf(ctx)
+	call.Type, call.Began = req.Type, c.m.clock.Now()
 	if call.ByHandler = handler == c; handler != nil {
+		call.For = (*endpoint)(handler)
 		handler.passReading()
 	}
 	s := sending{call: call, caller: handler}
@@ -68,7 +71,7 @@ func (c *Conn) call(ctx context.Context, req *Message, into *stack.Buffer) (*Mes
 	if s.reads == nil || !c.readReply(s.reads, call) {
 		c.awaitReply(ctx, call)
 	}
-	if call.Err != nil {
+	if c.noteCall(call); call.Err != nil {
 		return nil, call.Err
 	}
 	if err := c.openReply(call.Reply, into); err != nil {
@@ -105,6 +108,7 @@ func (c *Conn) awaitReply(ctx context.Context, call *inbox.Call) {
 }
 
 func (c *Conn) openCallLocked(call *inbox.Call) {
+	call.Timed = c.sampler.call.Next(&c.m.clock)
 	if c.in.Calls.Open(call, c.callRange()); call.ByHandler {
 		c.stretchLocked()
 	}
@@ -124,6 +128,10 @@ func (c *Conn) abandon(call *inbox.Call, cause error) {
 	var fx effects
 	c.mu.Lock()
 	if c.in.Calls.Has(call) {
+		if errors.Is(cause, context.DeadlineExceeded) {
+			c.in.Calls.Timeouts++
+			c.worker.counters.callTimeouts.Inc()
+		}
 		c.failCallLocked(call, cause, c.out.Withdraw(&call.Ticket))
 		c.settleLocked(&fx)
 	}

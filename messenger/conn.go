@@ -26,6 +26,7 @@ type Conn struct {
 	// These never change.
 	m              *Messenger
 	worker         *worker
+	id             uint64           // in stories
 	session        *connect.Session // nil if lossy, since that is never resumed
 	policy         Policy
 	peer           Peer
@@ -56,9 +57,11 @@ type Conn struct {
 	err     error // why it ended
 	linger  *time.Timer
 
+	holder  inline.Holder // nil unless package rpc serves the Conn
+	trail   *trail
 	intake  intake
 	health  health.Monitor
-	sampler struct{ queue, write, ack, handler clock.Sampler }
+	sampler struct{ queue, write, ack, handler, call clock.Sampler }
 }
 
 // waits counts the goroutines in Send and Flush. The inbox counts those in Call.
@@ -70,7 +73,7 @@ type waits struct {
 
 func (m *Messenger) newConn(o *connect.Opening, policy Policy) *Conn {
 	c := &Conn{
-		m: m, policy: policy, peer: Peer(o.Peer), lossless: o.Lossless,
+		m: m, id: newConnID(), policy: policy, peer: Peer(o.Peer), lossless: o.Lossless,
 		windows: o.Shaken.Windows, peerMaxMessage: math.MaxInt,
 	}
 	if c.lossless {

@@ -47,7 +47,12 @@ func (m *Messenger) Dial(ctx context.Context, addr string) (*Conn, error) {
 	if m.startTask() {
 		defer m.tasks.Done()
 		var opened connect.Endpoint
-		if opened, err = m.connector.Dial(ctx, addr); err == nil {
+		began := m.clock.Now()
+		opened, err = m.connector.Dial(ctx, addr)
+		if ours := errors.Is(err, context.Canceled) || m.ctx.Err() != nil; !ours && m.dials.note(addr, err, began, m.clock.Now()) {
+			m.incidents.Add(kindRefusal, addr, "", "dial: "+err.Error())
+		}
+		if err == nil {
 			return (*Conn)(opened.(*endpoint)), nil
 		}
 	}
@@ -106,7 +111,7 @@ func (m *Messenger) plan(peer Peer) (connect.Plan, error) {
 	}
 	return connect.Plan{
 		Lossless: policy.Delivery != Lossy, Shared: policy.Delivery == LosslessPeer,
-		Terms: msgr2.Terms{MaxMessage: uint32(policy.MaxMessage), Window: uint32(flow.FirstWindow(policy.RecvBytes))},
+		Terms: msgr2.Terms{MaxMessage: uint32(policy.MaxMessage), Window: uint32(flow.FirstWindow(policy.RecvBytes)), ID: m.connector.Entity.ID},
 		Open: func(o *connect.Opening) (connect.Endpoint, error) {
 			c := m.newConn(o, policy)
 			if err := c.open(o); err != nil {
@@ -137,6 +142,7 @@ func (h host) CountHandshakes(delta int64) {
 
 func (h host) HandshakeFailed(from net.Addr, err error) {
 	if kind := h.countFailedHandshake(err); from != nil {
+		h.incidents.Add(kindRefusal, from.String(), "", "accept: "+err.Error())
 		h.warn(kind, "handshake failed", "peer", from.String(), "error", err)
 	}
 }

@@ -26,6 +26,8 @@ func (c *Conn) control(l *link.Link) error {
 		c.ackLocked(n)
 	case tag == msgr2.TagUpdate && c.windows:
 		err = c.updateLocked(l, frame.Payload)
+	case tag == msgr2.TagStory && c.windows:
+		err = c.hearLocked(frame.Payload)
 	case tag == msgr2.TagKeepalive:
 		// An echo confirms all that came before it, so there is none once we discard.
 		if l.Reader.Quiet, l.Carried = true, true; c.err == nil && !c.parting.skipped {
@@ -84,13 +86,14 @@ func (c *Conn) ackLocked(seq uint64) {
 func (c *Conn) ackKeptLocked(seq uint64) {
 	m := c.m
 	timed := c.sampler.ack.Next(&m.clock)
-	if !timed.Picked() {
-		c.out.Ack(seq)
+	now, before := timed.Start, c.out.Stats()
+	if !timed.Picked() && c.link != nil {
+		now = c.link.Reader.FilledAt()
+	}
+	if c.out.Ack(seq); c.out.Stats().Messages >= before.Messages {
 		return
 	}
-	before := c.out.Stats()
-	if c.out.Ack(seq); c.out.Stats().Messages < before.Messages {
-		c.worker.counters.ackWait.Observe(timed.Start - before.Oldest)
+	if observe(&c.worker.counters.ackWait, timed, now-before.Oldest); timed.Picked() {
 		c.worker.counters.handleAck.Observe(m.clock.Now() - timed.Start)
 	}
 }

@@ -23,7 +23,8 @@ type workerCounters struct {
 	inboxMessages, retained, retainedBytes perfcounters.Gauge
 	recvTime, handlerTime                  perfcounters.Time
 	handleAck                              perfcounters.Average
-	ackWait, inboxWait, handler            perfcounters.Histogram
+	ackWait, inboxWait, handler, calls     perfcounters.Histogram
+	callTimeouts                           perfcounters.Counter
 
 	_ perfcounters.Pad
 }
@@ -46,6 +47,7 @@ type counters struct {
 	duplicates, dropped                    perfcounters.Counter
 	checksumErrors, protocolErrors         perfcounters.Counter
 	resets, expired, stalled, silentSocket perfcounters.Counter
+	lost                                   perfcounters.Counter
 
 	_ perfcounters.Pad
 }
@@ -74,11 +76,11 @@ func (c *workerCounters) countRetained(messages, bytes int) {
 	c.retainedBytes.Add(int64(bytes))
 }
 
-// timeHandler records a sampled call.
-func (c *workerCounters) timeHandler(timed clock.Sample, waitedFrom, end time.Duration) {
-	c.handler.Observe(end - timed.Start)
-	c.handlerTime.Add(timed.Estimate(end))
-	c.inboxWait.Observe(timed.Start - waitedFrom)
+// observe records an event if it was picked, or slow.
+func observe(h *perfcounters.Histogram, timed clock.Sample, length time.Duration) {
+	if n := timed.Weight(length); n > 0 {
+		h.ObserveN(length, n)
+	}
 }
 
 // section returns what the Messenger publishes, whatever the number of workers.
@@ -111,6 +113,9 @@ func (m *Messenger) section() perfcounters.Section {
 		recvMessages  = perfcounters.CounterFunc(func() uint64 { return m.intake().messages })
 		recvBytes     = perfcounters.CounterFunc(func() uint64 { return m.intake().bytes })
 		recvEncrypted = perfcounters.CounterFunc(func() uint64 { return m.intake().encrypted })
+		calls         = m.total(func(w *workerCounters) value { return &w.calls })
+		callTimeouts  = m.total(func(w *workerCounters) value { return &w.callTimeouts })
+		injecting     = perfcounters.GaugeFunc(func() int64 { return int64(min(len(m.injected()), 1)) })
 		inboxLevel    = perfcounters.GaugeFunc(m.inboxMessages)
 	)
 
@@ -135,6 +140,8 @@ func (m *Messenger) section() perfcounters.Section {
 		useful("msgr_ack_wait_lat", ackWait, "Time from queueing a lossless message until its ack, sampled"),
 		useful("msgr_inbox_lat", inboxWait, "Time that a message waited for the handler, sampled"),
 		useful("msgr_handler_lat", handler, "Time that the handler took for a message, sampled"),
+		useful("msgr_call_lat", calls, "Time from a Call until its reply, sampled"),
+		useful("msgr_call_timeouts", callTimeouts, "Calls whose deadline passed before their reply"),
 		useful("msgr_handler_handoffs", handoffs, "Times that a new goroutine went on reading because the handler blocked or ran long"),
 		shown("inbx", useful("msgr_inbox_messages", inboxLevel, "Messages waiting for the handler")),
 		useful("msgr_inbox_messages_max", c.inboxPeak.Of(inboxLevel), "Most messages that waited for the handler at once"),
@@ -160,6 +167,8 @@ func (m *Messenger) section() perfcounters.Section {
 		useful("msgr_protocol_errors", &c.protocolErrors, "Connections ended over a malformed or oversized frame"),
 		useful("msgr_session_resets", &c.resets, "Connections ended because the peer lost the session"),
 		useful("msgr_session_expiries", &c.expired, "Connections ended because no socket came in time"),
+		useful("msgr_lost_sessions", &c.lost, "Connections that neither end closed, and that were lossless or had messages or calls under way"),
+		useful("msgr_fault_injection", injecting, "1 while faults are injected on purpose"),
 		useful("msgr_stalled_connections", &c.stalled, "Connections ended because the two handlers waited to send to each other"),
 	}}
 }

@@ -2,45 +2,161 @@ package messenger
 
 import (
 	"fmt"
+	"net"
+	"slices"
 	"time"
 
 	"github.com/asyncmsgr/msgr/messenger/internal/health"
+	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// Diagnose says why traffic has stopped, worst first, with the findings of the
-// stack if that is a [stack.Diagnoser]. There are none when all is well, under
-// full load too. It answers while traffic is stuck.
+// Diagnose says why traffic has stopped, worst first, with the findings of
+// Options.Findings, and of the stack if that is a [stack.Diagnoser]. There are
+// none when all is well, under full load too. It answers while traffic is stuck.
+//
+// A wait for another msgr process is followed as far as that one, and those
+// behind it, will tell: see Options.ShareStalls.
 func (m *Messenger) Diagnose() []stack.Finding {
-	findings, now := []stack.Finding{}, m.clock.Now()
-	var report health.Report
+	s := survey{now: m.clock.Now()}
 	for _, c := range m.allConns() {
-		c.report(&report, now)
-		findings = report.Findings(findings, (*endpoint)(c))
+		c.report(&s.scratch, s.now)
+		s.add(c)
 	}
-	return m.withOwnFindings(findings, now)
+	findings := s.conclude(m)
+	if m.options.Findings != nil {
+		findings = append(m.options.Findings(), findings...)
+	}
+	findings = append([]stack.Finding{}, findings...)
+	health.Sort(findings)
+	return findings
 }
 
-func (c *Conn) report(r *health.Report, now time.Duration) {
+// A survey is one look at all the Conns that may be in trouble.
+type survey struct {
+	now      time.Duration
+	scratch  connReport // of the Conn that add is given
+	troubled []*connReport
+	moving   []*Conn
+}
+
+// A connReport is what a survey knows of one Conn.
+type connReport struct {
+	health.Report
+	conn     *Conn
+	heard    msgr2.Story   // why the peer makes us wait, if it says
+	waiters  map[*Conn]int // the Conns whose requests wait for this one, with their calls that have for long
+	findings []stack.Finding
+	story    msgr2.Story // why we make the peer wait
+}
+
+func (c *Conn) report(r *connReport, now time.Duration) {
+	kept := c.heldRequests(now)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.observeLocked(&r.Snapshot, now)
-	r.Monitor = c.health
+	c.reportLocked(r, kept)
 }
 
-// withOwnFindings adds those of the listeners and the stack to those of the Conns, and sorts them.
-func (m *Messenger) withOwnFindings(findings []stack.Finding, now time.Duration) []stack.Finding {
-	if l := m.connector.Listening(); l.Oldest != nil && now-l.OldestSince >= health.StallAge {
-		findings = append(findings, stack.Finding{
-			Cause: stack.HandshakesPending, Peer: l.Oldest.String(), AgeSeconds: (now - l.OldestSince).Round(time.Millisecond).Seconds(),
-			Detail: fmt.Sprintf("Unfinished handshakes: %d, of at most %d. This peer's is the oldest. Each is closed after %v.",
-				l.Handshakes, m.options.MaxHandshakes, m.options.HandshakeTimeout),
-			Advice: "Look for a scanner, a health check that holds its connection, or a frozen client. Real peers still get in.",
+func (c *Conn) reportLocked(r *connReport, kept health.Pending) {
+	if kept.Count > 0 {
+		r.Kept = kept
+	}
+	r.conn, r.Monitor = c, c.health
+	r.heard, r.waiters = c.heardLocked(r.Now), c.waitersLocked(r.Now)
+}
+
+// heldRequests describes those that package rpc has.
+func (c *Conn) heldRequests(now time.Duration) (kept health.Pending) {
+	c.mu.Lock()
+	holder := c.holder
+	c.mu.Unlock()
+	if holder == nil {
+		return kept
+	}
+	for _, r := range holder.Held() {
+		kept.Count++
+		if at := c.m.clock.Reading(r.Arrived); now-at >= health.StallAge && (kept.Since == 0 || at < kept.Since) {
+			kept.Since, kept.Method = at, r.Method
+		}
+	}
+	return kept
+}
+
+func (s *survey) add(c *Conn) {
+	r := &s.scratch
+	if r.Moving(s.now) {
+		s.moving = append(s.moving, c)
+	}
+	if r.findings = r.Findings((*endpoint)(c)); len(r.findings)+len(r.waiters) > 0 || r.Kept.Since != 0 {
+		s.troubled = append(s.troubled, new(*r))
+	}
+}
+
+// conclude returns all findings but the program's own, in no order.
+func (s *survey) conclude(m *Messenger) (findings []stack.Finding) {
+	s.excuseCrowds()
+	s.follow(m.options.Name)
+	for _, r := range s.troubled {
+		findings = append(findings, r.findings...)
+	}
+	return m.withProcessFindings(findings, s.now)
+}
+
+// Where many Conns share two busy processes, each waits long for its turn, and
+// TCP repeats a segment here and there, while the traffic as a whole is healthy.
+// So among crowd Conns of which some move, a wait is no stall before crowdPatience
+// unless the peer says that it is, and loss is none unless a quarter of them see it.
+const (
+	crowd         = 8
+	crowdPatience = 10 * time.Second
+)
+
+type group struct{ moving, stopped, losing int }
+
+func (g group) isCrowd() bool { return g.moving > 0 && g.moving+g.stopped >= crowd }
+
+func (s *survey) excuseCrowds() {
+	if len(s.moving)+len(s.troubled) < crowd || len(s.troubled) == 0 {
+		return
+	}
+	all, groups := group{moving: len(s.moving)}, make(map[string]group)
+	for _, c := range s.moving {
+		g := groups[c.process()]
+		g.moving++
+		groups[c.process()] = g
+	}
+	for _, r := range s.troubled {
+		g := groups[r.conn.process()]
+		if !r.Moving(s.now) {
+			g.stopped, all.stopped = g.stopped+1, all.stopped+1
+		}
+		if r.Losing(s.now) {
+			g.losing++
+		}
+		groups[r.conn.process()] = g
+	}
+	for _, r := range s.troubled {
+		g := groups[r.conn.process()]
+		r.findings = slices.DeleteFunc(r.findings, func(f stack.Finding) bool {
+			brief := health.Age(f) < crowdPatience
+			switch {
+			case f.Cause == stack.RxPoolExhausted, f.Cause == stack.SendBudgetExhausted:
+				return all.isCrowd() && brief
+			case f.Cause == stack.NetworkLosing && r.Losing(s.now):
+				return g.isCrowd() && 4*g.losing < g.moving+g.stopped
+			case waitsOnPeer(f):
+				return g.isCrowd() && brief && r.heard == nil
+			}
+			return g.isCrowd() && brief && (f.Cause == stack.PeerStalledMidMessage || f.Cause == stack.NetworkSlow || f.Cause == stack.NetworkLosing)
 		})
 	}
-	if below, ok := m.options.Stack.(stack.Diagnoser); ok {
-		findings = append(findings, below.Diagnose()...)
+}
+
+// process names the peer's, as far as we can tell.
+func (c *Conn) process() string {
+	if host, _, err := net.SplitHostPort(c.peer.Addr); err == nil && !c.peer.Dialed {
+		return fmt.Sprint(host, " ", c.peer.Number, " ", c.peer)
 	}
-	health.Sort(findings)
-	return findings
+	return c.peer.Addr
 }

@@ -93,7 +93,9 @@ func TestFrozenPeerIsNamedBeforeTheHandlerThatWaitsForIt(t *testing.T) {
 		sendNumbered(t, client.dial(server), 1, 1, 10)
 		time.Sleep(explainedWithin)
 		wantFinding(t, server, stack.PeerNotReading, hostB)
-		if !slices.ContainsFunc(server.Diagnose(), func(f stack.Finding) bool { return strings.Contains(f.Advice, "waiting in Send") }) {
+		if !slices.ContainsFunc(server.Diagnose(), func(f stack.Finding) bool {
+			return f.Cause == stack.HandlerSlow && strings.HasPrefix(f.WaitsFor, hostB)
+		}) {
 			t.Errorf("no finding says what the handler waits for: %+v", server.Diagnose())
 		}
 		// Its one message fitted in the socket; only a probe shows that nobody reads.

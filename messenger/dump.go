@@ -16,7 +16,8 @@ type Dump struct {
 	Name              string     `json:"name"`
 	Listeners         []string   `json:"listeners"`
 	PendingHandshakes int        `json:"pending_handshakes"`
-	Conns             []ConnDump `json:"connections"` // by address
+	FaultInjection    string     `json:"fault_injection"` // what is injected; empty if nothing is
+	Conns             []ConnDump `json:"connections"`     // by address
 }
 
 // A ConnDump is the state of one Conn.
@@ -43,6 +44,12 @@ type ConnDump struct {
 	Waiters         int     `json:"waiters"`                // goroutines in Send, Call or Flush
 	Calls           int     `json:"calls"`
 
+	OldestCallSeconds float64 `json:"oldest_call_seconds"`
+	Replies           uint64  `json:"replies"`       // to our calls, so far
+	ReplySeconds      float64 `json:"reply_seconds"` // that those calls took together
+	CallTimeouts      uint64  `json:"call_timeouts"`
+	RequestsHeld      int     `json:"requests_held"` // retained or with package rpc, and not replied to
+
 	InboxMessages      int     `json:"inbox_messages"`
 	InboxBytes         int     `json:"inbox_bytes"` // with the messages being read or handled
 	InboxOldestSeconds float64 `json:"inbox_oldest_seconds"`
@@ -62,7 +69,7 @@ type ConnDump struct {
 // Dump returns the state of the Messenger. It answers while traffic is stuck.
 func (m *Messenger) Dump() Dump {
 	listening := m.connector.Listening()
-	dump := Dump{Name: m.options.Name, Listeners: listening.Addrs, PendingHandshakes: listening.Handshakes, Conns: []ConnDump{}}
+	dump := Dump{Name: m.options.Name, Listeners: listening.Addrs, PendingHandshakes: listening.Handshakes, FaultInjection: m.injected(), Conns: []ConnDump{}}
 	for _, c := range m.allConns() {
 		dump.Conns = append(dump.Conns, c.Dump())
 	}
@@ -73,11 +80,16 @@ func (m *Messenger) Dump() Dump {
 // Dump returns the state of the Conn. It answers while traffic is stuck.
 func (c *Conn) Dump() ConnDump {
 	var s health.Snapshot
-	c.mu.Lock()
+	var oldestCall time.Duration
 	now := c.m.clock.Now()
+	held := c.heldRequests(now)
+	c.mu.Lock()
+	if call := c.in.Calls.Oldest(now); call != nil {
+		oldestCall = call.Began
+	}
 	c.observeLocked(&s, now)
 	l, addr, status, monitor, sends := c.link, c.remoteAddr, c.statusLocked(), c.health, c.out.Stats()
-	calls, running := c.in.Calls.Len(), c.in.Busy
+	calls, timeouts, running := c.in.Calls.Len(), c.in.Calls.Timeouts, c.in.Busy
 	c.mu.Unlock()
 
 	age := func(since time.Duration) float64 { return clock.Age(now, since).Seconds() }
@@ -85,6 +97,7 @@ func (c *Conn) Dump() ConnDump {
 		Addr: addr.String(), Name: c.peer.String(), Peer: c.peer, State: c.state(status), Lossless: c.lossless, Mode: ModeCRC, DataCRC: c.sumsData.Load(),
 		Sent: sends.Queued, Received: s.Messages, QueuedBytes: s.Unwritten, UnackedMessages: s.Unacked,
 		OldestSeconds: age(s.OldestSend), Waiters: s.Waiters, Calls: calls,
+		OldestCallSeconds: age(oldestCall), Replies: s.Replies, ReplySeconds: s.ReplyTime.Seconds(), CallTimeouts: timeouts, RequestsHeld: s.Kept.Count + held.Count,
 		InboxMessages: s.Waiting, InboxBytes: s.Held, InboxOldestSeconds: age(s.OldestArrival),
 		ReadPaused: s.Paused || s.WindowClosed, MissingBytes: s.Missing,
 		HandlerRunning: running, HandlerMessageType: s.HandlerType, HandlerSeconds: age(s.HandlerSince),

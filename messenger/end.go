@@ -32,6 +32,7 @@ func (c *Conn) endLocked(cause error) {
 	}
 	c.err = closed(cause)
 	c.m.counters.activeConns.Add(-1)
+	c.noteEndLocked(cause)
 	c.syncSession()
 	c.contexts.cancel(c.err)
 	if cause != ErrPeerClosed { //nolint:errorlint // a close for a reason wraps it

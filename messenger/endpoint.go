@@ -7,6 +7,7 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/connect"
 	"github.com/asyncmsgr/msgr/messenger/internal/health"
 	"github.com/asyncmsgr/msgr/messenger/internal/link"
+	"github.com/asyncmsgr/msgr/stack"
 )
 
 // leastAbsence is how long a session without a socket is safe from eviction.
@@ -25,7 +26,25 @@ func (e *endpoint) Granted()                          { go (*Conn)(e).settle() }
 func (e *endpoint) Name() string                      { return e.peer.String() }
 func (e *endpoint) Addr() string                      { return (*Conn)(e).RemoteAddr().String() }
 func (e *endpoint) State() string                     { return (*Conn)(e).state((*Conn)(e).status()) }
-func (e *endpoint) TotalUse() (used, limit int)       { return e.m.recvBudget.Use() }
+func (e *endpoint) TCP() *stack.TCPInfo               { return (*Conn)(e).socketStatus().TCP }
+
+func (e *endpoint) TotalUse(sending bool) (used, limit int) {
+	if sending {
+		return e.m.sendBudget.Use()
+	}
+	return e.m.recvBudget.Use()
+}
+
+// socketStatus is zero while there is no socket.
+func (c *Conn) socketStatus() stack.Status {
+	c.mu.Lock()
+	l := c.link
+	c.mu.Unlock()
+	if l == nil {
+		return stack.Status{}
+	}
+	return l.Socket.Status()
+}
 
 func (c *Conn) status() connect.Status {
 	c.mu.Lock()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
@@ -30,7 +31,36 @@ func (m *Messenger) SetFaults(f Faults) error {
 	if err := m.setFaults(f); err != nil {
 		return fmt.Errorf("messenger: %w", err)
 	}
+	m.noteFaults()
 	return nil
+}
+
+// injected describes the Faults, or is empty if there are none.
+func (m *Messenger) injected() string {
+	f := m.faults.Load()
+	if f == nil {
+		return ""
+	}
+	var parts []string
+	if f.SocketFailures > 0 {
+		parts = append(parts, fmt.Sprintf("a socket failure at one read or write in %d", f.SocketFailures))
+	}
+	if f.Corruption > 0 {
+		parts = append(parts, fmt.Sprintf("a flipped bit at one read in %d", f.Corruption))
+	}
+	if f.DelayProbability > 0 {
+		parts = append(parts, fmt.Sprintf("a delay of up to %v at %g%% of reads", f.DelayMax, 100*f.DelayProbability))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (m *Messenger) noteFaults() {
+	what := "fault injection is off"
+	if injected := m.injected(); injected != "" {
+		what = "fault injection is on: " + injected
+	}
+	m.incidents.Add(kindOption, "", "", what)
+	m.log.Warn(what)
 }
 
 func (m *Messenger) setFaults(f Faults) error {

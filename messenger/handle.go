@@ -1,7 +1,7 @@
 package messenger
 
 import (
-	"time"
+	"cmp"
 
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
@@ -12,7 +12,10 @@ import (
 // another would double the round trip. If it blocks or runs long, a new
 // goroutine goes on reading, and this one stays to empty the inbox.
 func (c *Conn) handleInline(l *link.Link, a *inbox.Arrival, timed clock.Sample) turn {
-	if c.handle(a, timed, timed.Start); c.task != nil {
+	if c.handle(a); c.task != nil {
+		if timed.Picked() {
+			c.noteHandled(a, timed, timed.Start)
+		}
 		return c.runTask(l, a)
 	}
 	c.mu.Lock()
@@ -22,6 +25,9 @@ func (c *Conn) handleInline(l *link.Link, a *inbox.Arrival, timed clock.Sample) 
 		c.in.Busy, c.inline = false, nil
 	}
 	c.mu.Unlock()
+	if timed.Picked() || !reads {
+		c.noteHandled(a, timed, cmp.Or(timed.Start, a.At))
+	}
 	if reads {
 		l.Reader.Spare = a
 		return stillReader
@@ -38,9 +44,9 @@ func (c *Conn) handleWaiting() {
 		var timed clock.Sample
 		c.mu.Lock()
 		c.in.End()
-		a := c.in.Pop()
+		a, began := c.in.Pop(), c.m.clock.Now()
 		if c.in.Busy = a != nil; a != nil {
-			c.in.Begin(a, c.m.clock.Now())
+			c.in.Begin(a, began)
 		}
 		if a != nil && a.Event == 0 {
 			c.worker.counters.inboxMessages.Add(-1)
@@ -51,14 +57,16 @@ func (c *Conn) handleWaiting() {
 		if c.apply(&fx); a == nil {
 			return
 		}
-		c.handle(a, timed, a.At)
+		if c.handle(a); a.Event == 0 {
+			c.noteHandled(a, timed, began)
+		}
 		a.Release()
 		c.startTask()
 	}
 }
 
 // handle gives a to the application, and empties it.
-func (c *Conn) handle(a *inbox.Arrival, timed clock.Sample, waitedFrom time.Duration) {
+func (c *Conn) handle(a *inbox.Arrival) {
 	m, returned := c.m, false
 	if c.handled == nil {
 		c.handled = new(Message)
@@ -81,9 +89,7 @@ func (c *Conn) handle(a *inbox.Arrival, timed clock.Sample, waitedFrom time.Dura
 		c.handled.show(a, c, forHandler)
 		m.options.Handler(ctx, c, c.handled)
 	}
-	if returned = true; timed.Picked() {
-		c.worker.counters.timeHandler(timed, waitedFrom, m.clock.Now())
-	}
+	returned = true
 }
 
 func (c *Conn) openMessage(a *inbox.Arrival) {

@@ -98,7 +98,7 @@ func (m *Message) Retain() *Message {
 		c.worker.counters.countRetained(1, a.Size)
 	}
 	if from.kind&forHandler != 0 {
-		a.Header.TID = c.noteRetained(m.TID, m.Priority)
+		a.Header.TID = c.noteRetained(inbox.Request{TID: m.TID, Type: m.Type, Priority: m.Priority, Arrived: from.arrived, Retained: c.m.clock.Now()})
 	}
 	return kept
 }
@@ -121,10 +121,10 @@ func (m *Message) Release() {
 	}
 }
 
-func (c *Conn) noteRetained(tid uint64, priority uint16) uint64 {
+func (c *Conn) noteRetained(request inbox.Request) uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.in.Retain(tid, priority)
+	return c.in.Retain(request)
 }
 
 func (c *Conn) noteReleased(tid uint64) {

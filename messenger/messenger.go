@@ -30,8 +30,10 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/connect"
 	"github.com/asyncmsgr/msgr/messenger/internal/flow"
+	"github.com/asyncmsgr/msgr/messenger/internal/history"
 	"github.com/asyncmsgr/msgr/messenger/internal/logqueue"
 	"github.com/asyncmsgr/msgr/perfcounters"
+	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/posix"
 )
 
@@ -48,6 +50,12 @@ type Messenger struct {
 	log      *slog.Logger // Options.Logger, behind logQueue
 	logQueue *logqueue.Queue
 	warnings ratelog.Limiter
+
+	incidents   history.Incidents
+	dials       failedDials
+	descriptors descriptorWatch
+	asking      atomic.Bool // Options.Findings, for the patrol
+	programSaid atomic.Pointer[[]stack.Finding]
 
 	ctx   context.Context // ends at Close
 	stop  context.CancelCauseFunc
@@ -92,6 +100,9 @@ func newMessenger(options Options, windows bool) (*Messenger, error) {
 	p.arrivals.Memory, p.arrivals.Slack = &p.memory, &m.recvBudget.Slack
 	p.links.Memory, p.links.Arrivals, p.links.Clock = &p.memory, &p.arrivals, &m.clock
 
+	if m.faults.Load() != nil {
+		m.noteFaults()
+	}
 	for _, w := range m.workers {
 		m.tasks.Go(func() { w.watcher.run(m.ctx) })
 	}

@@ -41,6 +41,14 @@ type Options struct {
 	// then fails with [ErrAuth] and the error's text; or with [ErrDraining], if the error matches that.
 	Admit func(Peer) error
 
+	// Findings gives the program's own stalls, which Diagnose, the log and the
+	// history then show too. It is called several times a second, from any goroutine.
+	Findings func() []stack.Finding
+
+	// ShareStalls (ms_share_stalls) says which peers are told why their requests
+	// wait, and for whom: [ShareTrusted]. They learn the names and addresses of our other peers.
+	ShareStalls Sharing
+
 	Security Security
 
 	// Counters is where the Messenger publishes its counters, until Close.
@@ -82,6 +90,9 @@ type Options struct {
 func (o *Options) applyDefaults() error {
 	o.Name = cmp.Or(o.Name, "client.admin")
 	o.Logger = cmp.Or(o.Logger, slog.Default())
+	if o.ShareStalls = cmp.Or(o.ShareStalls, ShareTrusted); o.ShareStalls != ShareTrusted && o.ShareStalls != ShareAll && o.ShareStalls != ShareNone {
+		return fmt.Errorf("Options.ShareStalls is %q; use trusted, all or none", o.ShareStalls)
+	}
 	if o.Workers > workers.Most {
 		return fmt.Errorf("Options.Workers is %d; use 1 to %d, or 0 for the default", o.Workers, workers.Most)
 	}

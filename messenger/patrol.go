@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/asyncmsgr/msgr/internal/stalllog"
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/flow"
 	"github.com/asyncmsgr/msgr/messenger/internal/health"
@@ -14,9 +13,9 @@ import (
 // The patrol slows down as busy Conns grow many, to stay a small part of one core.
 const patrolPerConn = 25 * time.Microsecond
 
-// patrol enforces the Conns' timeouts, sends keepalives, and logs stalls.
+// patrol enforces the Conns' timeouts, sends keepalives, and logs and shares stalls.
 func (m *Messenger) patrol() {
-	logged := stalllog.Log{}
+	logged := m.newStallLog()
 	for count := 0; ; {
 		pause := health.Interval + time.Duration(count)*patrolPerConn
 		due := m.clock.Now() + pause
@@ -24,20 +23,53 @@ func (m *Messenger) patrol() {
 			return
 		}
 		// If our own process was stopped, the peers' silence means nothing.
-		now := m.clock.Now()
-		late := now-due > health.StallAge
-		conns := m.dueConns(now, late)
-		var findings []stack.Finding
-		var report health.Report
+		s := survey{now: m.clock.Now()}
+		late := s.now-due > health.StallAge
+		conns := m.dueConns(s.now, late)
 		for _, c := range conns {
-			c.inspect(&report, now, late)
-			findings = report.Findings(findings, (*endpoint)(c))
+			c.inspect(&s.scratch, s.now, late)
+			if s.scratch.Linked && s.scratch.WantsTCP(s.now) {
+				c.noteTCP((*endpoint)(c).TCP(), s.now)
+			}
+			s.add(c)
 		}
 		m.sendBudget.Tick()
 		m.recvBudget.Tick()
-		logged.Update(m.log, m.withOwnFindings(findings, now))
+		m.descriptors.look(s.now)
+		for _, w := range m.workers {
+			w.slowest.Expire(s.now)
+		}
+		findings := append(s.conclude(m), m.programFindings()...)
+		health.Sort(findings)
+		logged.Update(m.log, findings)
+		for _, r := range s.troubled {
+			if r.story != nil {
+				r.conn.tell(r.story)
+			}
+		}
 		count = len(conns)
 	}
+}
+
+// programFindings returns what Options.Findings last said, and asks it again
+// on another goroutine: it may block, and the timeouts must go on.
+func (m *Messenger) programFindings() []stack.Finding {
+	if m.options.Findings != nil && m.asking.CompareAndSwap(false, true) {
+		go func() {
+			defer m.asking.Store(false)
+			m.programSaid.Store(new(m.options.Findings()))
+		}()
+	}
+	if said := m.programSaid.Load(); said != nil {
+		return *said
+	}
+	return nil
+}
+
+func (c *Conn) noteTCP(tcp *stack.TCPInfo, now time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.health.NoteTCP(tcp, now)
 }
 
 // dueConns returns the Conns that are not resting, or else all. It touches none of the others' memory.
@@ -66,7 +98,8 @@ func (c *Conn) wakeLocked() {
 }
 
 // inspect is the patrol's visit to one Conn.
-func (c *Conn) inspect(r *health.Report, now time.Duration, late bool) {
+func (c *Conn) inspect(r *connReport, now time.Duration, late bool) {
+	kept := c.heldRequests(now)
 	var fx effects
 	c.mu.Lock()
 	if c.observeLocked(&r.Snapshot, now); late {
@@ -81,11 +114,11 @@ func (c *Conn) inspect(r *health.Report, now time.Duration, late bool) {
 		c.contexts.endWork(c.err)
 	}
 	c.settleLocked(&fx)
+	c.reportLocked(r, kept)
 	if ends := c.health.RestEnds(&r.Snapshot); ends != 0 {
 		c.resting = true
 		c.m.setRest(c, ends)
 	}
-	r.Monitor = c.health
 	c.mu.Unlock()
 	c.applyApart(&fx)
 }
@@ -101,6 +134,13 @@ func (c *Conn) observeLocked(s *health.Snapshot, now time.Duration) {
 		Handled: c.in.Handled, HandlerSince: c.in.Current.Since, HandlerType: c.in.Current.Type, OldestArrival: c.in.Oldest(),
 		HandlerWaits: c.handlerWaitsLocked(), PeerHandlerWaits: c.waits.peers, Waiting: c.in.Len(), Held: c.in.Held(),
 	}
+	s.SendStarved, s.HandlerArrived = c.out.Gate(flow.Requests).Starved() || c.out.Gate(flow.Replies).Starved(), c.in.Current.Arrived
+	s.Calls.Count, s.Replies, s.ReplyTime = c.in.Calls.Len(), c.in.Calls.Replies, c.in.Calls.ReplyTime
+	if call := c.in.Calls.Oldest(now - health.StallAge); call != nil {
+		s.Calls.Since, s.Calls.Type = call.Began, call.Type
+	}
+	kept := c.in.Requests.Oldest(now - health.StallAge)
+	s.Kept = health.Pending{Count: c.in.Requests.Open(), Since: kept.Arrived, Type: kept.Type}
 	if c.lossless {
 		s.Unacked = sends.Messages
 	}
@@ -150,6 +190,7 @@ func (c *Conn) tendLocked(s *health.Snapshot) {
 	c.sampler.write.Hurry()
 	c.sampler.ack.Hurry()
 	c.sampler.handler.Hurry()
+	c.sampler.call.Hurry()
 	if !c.parting.draining {
 		c.in.Requests.Forget(s.Now, c.policy.StallTimeout)
 	}

@@ -12,6 +12,7 @@ import (
 // CallInto is Call with the reply's Data in data, from its start. If there is more
 // than data holds, the error matches [ErrTooLarge]. Once CallInto has returned,
 // cancelled or not, nothing writes to data; after an error its contents are undefined.
+// If an RDMA READ into data is stuck, cancelling takes up to a second, and ends the socket.
 //
 // A reply above 64 KiB is read straight into data. On an RDMA device that takes
 // a Buffer from [Conn.Alloc]. Any other reply is copied there, as are those in

@@ -103,6 +103,7 @@ type Peer struct {
 
 	// The rest is what the peer says of itself.
 	Type          string `json:"type"`   // such as "osd"
+	ID            string `json:"id"`     // the rest of its name; empty for Ceph and the first release
 	Number        int64  `json:"number"` // a rank, an OSD's id or a client's global id; -1 if it has none
 	Features      uint64 `json:"features"`
 	WantsLossless bool   `json:"wants_lossless"`

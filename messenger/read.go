@@ -235,6 +235,7 @@ func (c *Conn) deliverLocked(l *link.Link, a *inbox.Arrival, lane flow.Lane, mor
 			break
 		}
 		c.in.Pass(a, lane)
+		c.in.Calls.Replies, c.in.Calls.ReplyTime = c.in.Calls.Replies+1, c.in.Calls.ReplyTime+max(a.At-next.reply.Began, 0)
 		if next.reply.Reply = a; next.reply.Written { // by the reader of an earlier socket, who will signal
 			next.reply = nil
 			return
@@ -250,7 +251,8 @@ func (c *Conn) deliverLocked(l *link.Link, a *inbox.Arrival, lane flow.Lane, mor
 		}
 		if l.LastRequest = a.At; c.in.Busy || l.Caller != nil { // a caller may hold what the Handler needs
 			c.in.Push(a)
-			c.m.counters.inboxPeak.Observe(c.worker.counters.inboxMessages.Add(1))
+			c.worker.counters.inboxMessages.Add(1)
+			c.m.counters.inboxPeak.Observe(c.m.inboxMessages())
 			c.startHandlerLocked()
 			return
 		}
@@ -297,7 +299,7 @@ func (c *Conn) refuse(l *link.Link, cause error) {
 	c.m.warn("protocol", "refused a peer's frame", "peer", l.Remote.String(), "name", c.peer.String(), "error", cause)
 	var fx effects
 	c.mu.Lock()
-	if c.link == l {
+	if l.InBatch = false; c.link == l {
 		c.endLocked(cause)
 		c.out.Halt() // no more credit will be read
 	}

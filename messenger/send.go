@@ -52,16 +52,21 @@ func (c *Conn) Reply(ctx context.Context, tid uint64, m *Message) error {
 		notice := sending{isReply: true, Draft: outbox.Draft{Lane: s.Lane, Header: msgr2.Header{TID: tid, Flags: msgr2.ReplyTooLarge}}}
 		_ = c.send(ctx, &notice) // the size is the error to report
 	}
-	return c.send(ctx, &s)
+	err := c.send(ctx, &s)
+	if s.answered.TID != 0 {
+		c.noteAnswered(s.answered)
+	}
+	return err
 }
 
 // A sending is one message on its way into the outbox.
 type sending struct {
 	outbox.Draft
-	isReply bool
-	call    *inbox.Call
-	caller  *Conn      // whose Handler makes the call, if any
-	reads   *link.Link // set if the caller has taken its reading role
+	isReply  bool
+	call     *inbox.Call
+	answered inbox.Request // by this reply, if it was retained
+	caller   *Conn         // whose Handler makes the call, if any
+	reads    *link.Link    // set if the caller has taken its reading role
 }
 
 func (s *sending) draft(m *Message, tid uint64) {
@@ -190,7 +195,7 @@ func (c *Conn) commitLocked(s *sending) {
 		c.deepenLocked(s.caller)
 		s.Header.TID, s.Ticket = s.call.TID, &s.call.Ticket
 	} else if s.isReply {
-		c.in.Reply(s.Header.TID, s.Lane == flow.Replies)
+		c.in.Reply(s.Header.TID, s.Lane == flow.Replies, &s.answered)
 	}
 }
 
@@ -201,8 +206,8 @@ func (c *Conn) stageLocked(l *link.Link, d *outbox.Draft, fx *effects) {
 	if !c.lossless {
 		b.Room[d.Lane] += d.Cost()
 	}
-	if timed := c.sampler.queue.Next(&c.m.clock); timed.Picked() && b.Queued == 0 {
-		b.Queued = timed.Start
+	if timed := c.sampler.queue.Next(&c.m.clock); timed.Picked() {
+		b.Queued = b.Queued.Join(timed)
 	}
 	switch l.WhoWrites() {
 	case link.Sender:

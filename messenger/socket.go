@@ -71,6 +71,7 @@ func (c *Conn) failLocked(l *link.Link, cause error) {
 			cause = fmt.Errorf("the peer hung up without a goodbye, so it may have crashed: %w", io.ErrUnexpectedEOF)
 		}
 		c.m.counters.faults.Inc()
+		c.m.incidents.Add(kindFault, l.Remote.String(), c.peer.String(), cause.Error())
 		c.dropLinkLocked(cause)
 		c.health.Lost = c.m.clock.Now()
 		c.health.NoteFault(cause, c.health.Lost)

@@ -2,6 +2,7 @@ package messenger
 
 import (
 	"net"
+	"time"
 
 	"github.com/asyncmsgr/msgr/internal/inline"
 	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
@@ -14,6 +15,21 @@ type taskConn Conn
 func (c *taskConn) Then(task inline.Task) { c.task = task }
 
 func (c *taskConn) LocalAddr() net.Addr { return (*Conn)(c).localAddr() }
+
+func (c *taskConn) SetHolder(h inline.Holder) { (*Conn)(c).setHolder(h) }
+
+func (c *Conn) setHolder(h inline.Holder) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.holder = h
+}
+
+func (c *taskConn) Finished(r inline.Request, took time.Duration) {
+	if conn := (*Conn)(c); conn.isNotable(took) {
+		o := conn.heldAsOp(r)
+		conn.remember(o, "replied", o.times[0]+took)
+	}
+}
 
 func (c *Conn) localAddr() net.Addr {
 	c.mu.Lock()

@@ -34,7 +34,7 @@ func (c *Conn) awaitRoom(ctx context.Context, s *sending) error {
 	byHandler := (handler == c || s.isReply && c.in.Handles(s.Header.TID)) && (s.Lane == flow.Requests || !c.windows)
 	if waits {
 		c.worker.counters.sendWaits.Inc()
-		c.beginWaitLocked(byHandler)
+		c.beginWaitLocked(handler, byHandler)
 	}
 	c.mu.Unlock()
 	c.apply(&fx)
@@ -42,7 +42,7 @@ func (c *Conn) awaitRoom(ctx context.Context, s *sending) error {
 		ended := c.await(ctx, handler, w.Done)
 		fx = effects{}
 		c.mu.Lock()
-		c.endWaitLocked(byHandler)
+		c.endWaitLocked(handler, byHandler)
 		if err = cmp.Or(c.refusalLocked(s.Lane), ended); err != nil {
 			gate.Cancel(w)
 			c.settleLocked(&fx)
@@ -70,7 +70,8 @@ func (c *Conn) await(ctx context.Context, handler *Conn, done <-chan struct{}) e
 	}
 }
 
-func (c *Conn) beginWaitLocked(byHandler bool) {
+func (c *Conn) beginWaitLocked(handler *Conn, byHandler bool) {
+	c.countSenderLocked(handler, 1)
 	if c.waits.all++; byHandler {
 		c.waits.byHandler++
 		c.stretchLocked()
@@ -79,7 +80,8 @@ func (c *Conn) beginWaitLocked(byHandler bool) {
 	c.passReadingLocked()
 }
 
-func (c *Conn) endWaitLocked(byHandler bool) {
+func (c *Conn) endWaitLocked(handler *Conn, byHandler bool) {
+	c.countSenderLocked(handler, -1)
 	if c.waits.all--; byHandler {
 		c.waits.byHandler--
 		c.stretchLocked()
@@ -139,7 +141,7 @@ func (c *Conn) Flush(ctx context.Context) error {
 	if !delivered {
 		c.flushes.Push(&f.place, f, 0)
 		c.deepenLocked(handler)
-		c.beginWaitLocked(handler == c)
+		c.beginWaitLocked(handler, handler == c)
 		c.settleLocked(&fx)
 	}
 	c.mu.Unlock()
@@ -151,7 +153,7 @@ func (c *Conn) Flush(ctx context.Context) error {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.endWaitLocked(handler == c); f.place.Listed() {
+	if c.endWaitLocked(handler, handler == c); f.place.Listed() {
 		c.flushes.Remove(&f.place)
 	}
 	if f.delivered {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/asyncmsgr/msgr/messenger/internal/history"
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
 
@@ -13,6 +14,7 @@ import (
 type worker struct {
 	counters workerCounters
 	watcher  watcher
+	slowest  history.Slowest
 	conns    int // guarded by Messenger.mu
 
 	_ perfcounters.Pad

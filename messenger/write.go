@@ -1,6 +1,7 @@
 package messenger
 
 import (
+	"cmp"
 	"runtime"
 
 	"github.com/asyncmsgr/msgr/messenger/internal/flow"
@@ -44,8 +45,9 @@ func (c *Conn) takeBatchLocked(l *link.Link) *link.Batch {
 		})
 	}
 	b := l.Take(&c.out, c.in.Received)
-	if len(b.Frames) > 0 && b.Queued == 0 && c.sampler.queue.Next(&c.m.clock).Picked() {
-		b.Queued = b.Frames[0].Message.Queued
+	if len(b.Frames) > 0 && !b.Queued.Picked() {
+		b.Queued = c.sampler.queue.Next(&c.m.clock)
+		b.Queued.Start = b.Since
 	}
 	b.Timed = c.sampler.write.Next(&c.m.clock)
 	return b
@@ -116,6 +118,7 @@ func (c *Conn) wroteLocked(l *link.Link, b *link.Batch, result link.Result, fx *
 		result.Err = errNotReading
 	}
 	if !l.Wrote(result) {
+		b.Since = cmp.Or(b.Since, result.At)
 		return
 	}
 	fx.spent = b
@@ -130,7 +133,7 @@ func (c *Conn) wroteLocked(l *link.Link, b *link.Batch, result link.Result, fx *
 	c.out.Gate(flow.Requests).Leave(b.Room[flow.Requests])
 	c.out.Gate(flow.Replies).Leave(b.Room[flow.Replies])
 	c.worker.counters.countSent(b.Messages, b.MessageBytes, l.Secure())
-	if b.Queued != 0 {
-		c.worker.counters.sendQueue.Observe(m.clock.Now() - b.Queued)
+	if since := cmp.Or(b.Queued.Start, b.Since); since != 0 && b.MessageBytes > 0 {
+		observe(&c.worker.counters.sendQueue, b.Queued, m.clock.Now()-since)
 	}
 }

@@ -30,12 +30,15 @@ type Histogram struct {
 }
 
 // Observe adds one duration. A negative one counts as 0.
-func (h *Histogram) Observe(d time.Duration) {
+func (h *Histogram) Observe(d time.Duration) { h.ObserveN(d, 1) }
+
+// ObserveN adds a sample that stands for n durations.
+func (h *Histogram) ObserveN(d time.Duration, n uint64) {
 	d = max(d, 0)
 	ns := uint64(min(d, longest))
 	row := bits.Len64(ns >> firstRowBits)
-	h.sum.Add(d)
-	h.buckets[row][ns>>widthBits(row)%HistogramColumns].Add(1)
+	h.sum.Add(d * time.Duration(n))
+	h.buckets[row][ns>>widthBits(row)%HistogramColumns].Add(n)
 }
 
 // Load returns all that was ever observed.

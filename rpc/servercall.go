@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/stats"
 	"google.golang.org/grpc/status"
 
+	"github.com/asyncmsgr/msgr/internal/inline"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/rpc/internal/envelope"
 	"github.com/asyncmsgr/msgr/rpc/internal/payload"
@@ -121,6 +122,10 @@ func (c *serverCall) finish(err error, began time.Duration) {
 	x.quota.leave(c.held)
 }
 
+func (c *serverCall) asRequest() inline.Request {
+	return inline.Request{Method: c.method.fullName, Arrived: c.arrived}
+}
+
 // statusOf returns the status that a handler's error stands for.
 func statusOf(err error) *status.Status {
 	if s, ok := status.FromError(err); ok {
@@ -166,6 +171,9 @@ func (c *serverCall) endAfter(err error, took time.Duration) {
 	c.sendStatus(&f)
 	c.reply.Release()
 	c.method.counters.End(uint32(f.Code), took)
+	if c.stream == nil {
+		c.session.reader.Finished(c.asRequest(), took)
+	}
 	if o := &c.session.server.observers; o.any() {
 		if !c.headerSent && f.Flags.Has(envelope.Header) {
 			c.observeHeader(ctx)

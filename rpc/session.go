@@ -69,6 +69,7 @@ func (s *Server) welcome(ctx context.Context, c *messenger.Conn, tid uint64) {
 	x.ctx = metadata.NewIncomingContext(peer.NewContext(context.WithoutCancel(ctx), x.peer), metadata.MD{})
 	x.ctx = s.observers.watchConn(x.ctx, c, x.peer)
 	s.sessions.Store(c, x)
+	x.reader.SetHolder(x)
 
 	f := frame{Envelope: envelope.Envelope{Flags: envelope.Welcome, Limit: s.options.MaxRecvMsgSize}}
 	if s.draining.Load() { // after the Store, so that Shutdown or we will tell it
@@ -111,6 +112,22 @@ func (x *session) cancelAll() {
 	for _, c := range calls {
 		c.cancel()
 	}
+}
+
+// Held implements [inline.Holder]. It leaves out streams, which may rightly last for ever.
+func (x *session) Held() (held []inline.Request) {
+	unlisted := x.inline.Load()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for _, c := range x.calls {
+		if c.stream == nil && c != unlisted {
+			held = append(held, c.asRequest())
+		}
+	}
+	if unlisted != nil {
+		held = append(held, unlisted.asRequest())
+	}
+	return held
 }
 
 // list lets later messages find c, unless it has ended.

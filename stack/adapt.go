@@ -10,6 +10,7 @@ const adaptedReadSize = 32 << 10
 
 // Adapt makes a Socket of a stream connection. Reads take their memory from
 // pool, and name is what [Socket.Status] gives as the stack and the provider.
+// Deadlines must work on c, and a read that has timed out must leave it whole.
 func Adapt(c net.Conn, name string, pool *Pool) Socket {
 	return &adapted{Conn: c, name: name, pool: pool}
 }

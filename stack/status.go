@@ -26,6 +26,14 @@ const (
 	RouterBuffersExhausted Cause = "router_buffers_exhausted"
 	HandshakesPending      Cause = "handshakes_pending"
 	Reconnecting           Cause = "reconnecting"
+	CallsUnanswered        Cause = "calls_unanswered"
+	RequestsHeld           Cause = "requests_held"
+	Deadlock               Cause = "deadlock"
+	SendBudgetExhausted    Cause = "send_budget_exhausted"
+	NetworkLosing          Cause = "network_losing"
+	NetworkSlow            Cause = "network_slow"
+	DialFailing            Cause = "dial_failing"
+	DescriptorsExhausted   Cause = "descriptors_exhausted"
 )
 
 // A Finding is one stall that is going on now.
@@ -35,6 +43,11 @@ type Finding struct {
 	AgeSeconds float64 `json:"age_seconds"`
 	Detail     string  `json:"detail"` // the numbers, as a sentence
 	Advice     string  `json:"advice"` // what to do
+
+	// If the stall is a wait for another process, WaitsFor is the address of the
+	// last one that the wait was followed to, and Hops how far away that is.
+	WaitsFor string `json:"waits_for,omitempty"`
+	Hops     int    `json:"hops,omitempty"`
 }
 
 // A Diagnoser is a Stack that can say why its traffic stopped.

@@ -18,6 +18,7 @@ type TCPInfo struct {
 
 	Timeouts              uint32 `json:"timeouts"` // in a row, of the oldest unacknowledged segment
 	RetransmittedSegments uint32 `json:"retransmitted_segments"`
+	SentSegments          uint32 `json:"sent_segments"` // with data, retransmissions included
 
 	BytesAcked    uint64 `json:"bytes_acked"`
 	BytesReceived uint64 `json:"bytes_received"`

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -16,7 +17,9 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends a command that is stuck
-	if err := newRootCommand().ExecuteContext(ctx); err != nil {
+	if err := newRootCommand().ExecuteContext(ctx); errors.Is(err, errStalled) {
+		os.Exit(stalledStatus)
+	} else if err != nil {
 		fmt.Fprintln(os.Stderr, "msgrctl:", printableLines(err.Error()))
 		os.Exit(1)
 	}
@@ -38,6 +41,7 @@ func newRootCommand() *cobra.Command {
 
 		newTopCommand(),
 		newWhyCommand(),
+		newHistoryCommand(),
 		newKeygenCommand(),
 		newMonCommand(),
 		newConfigCommand(),

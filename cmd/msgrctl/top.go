@@ -37,21 +37,22 @@ full, one set after another.`,
 	}
 	interval := cmd.Flags().DurationP("interval", "d", time.Second, "time between updates")
 	count := cmd.Flags().UintP("count", "n", 0, "print this many updates and exit (1 if the output is not a terminal)")
+	asJSON := cmd.Flags().Bool("json", false, "print each update as a line of JSON")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		if *interval < shortestInterval {
 			return fmt.Errorf("--interval is %v; give at least %v", *interval, shortestInterval)
 		}
 		services, out := newServices(paths), cmd.OutOrStdout()
-		if file, ok := out.(*os.File); ok && *count == 0 && term.IsTerminal(int(file.Fd())) {
+		if file, ok := out.(*os.File); ok && *count == 0 && !*asJSON && term.IsTerminal(int(file.Fd())) {
 			return showLive(cmd.Context(), services, *interval)
 		}
-		return printUpdates(cmd.Context(), out, services, *interval, max(*count, 1))
+		return printUpdates(cmd.Context(), out, services, *interval, max(*count, 1), *asJSON)
 	}
 	return cmd
 }
 
 // printUpdates fails if a service did not answer the last poll.
-func printUpdates(ctx context.Context, out io.Writer, services []*service, interval time.Duration, count uint) error {
+func printUpdates(ctx context.Context, out io.Writer, services []*service, interval time.Duration, count uint, asJSON bool) error {
 	pollAll := func(after time.Duration) {
 		var wg sync.WaitGroup
 		for _, s := range services {
@@ -64,7 +65,13 @@ func printUpdates(ctx context.Context, out io.Writer, services []*service, inter
 		if pollAll(interval); ctx.Err() != nil {
 			return nil
 		}
-		if _, err := fmt.Fprintf(out, "%s\n\n", layOut(topTables(services), printedWidth, printedHeight, false)); err != nil {
+		var err error
+		if asJSON {
+			err = writeJSON(out, newUpdate(services))
+		} else {
+			_, err = fmt.Fprintf(out, "%s\n\n", layOut(topTables(services), printedWidth, printedHeight, false))
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -15,7 +15,7 @@ const unknown = "-"
 func topTables(services []*service) []table {
 	var tables []table
 	for _, build := range []func([]*service) table{
-		ratesTable, stallsTable, peersTable, routersTable, sourcesTable, latencyTable, poolsTable,
+		ratesTable, stallsTable, peersTable, pathsTable, routersTable, sourcesTable, latencyTable, poolsTable,
 	} {
 		tables = append(tables, build(services))
 	}
@@ -60,6 +60,9 @@ func stallsTable(services []*service) table {
 			// The advice after the cause would not fit.
 			cause, _, _ := strings.Cut(strings.TrimPrefix(s.now.err.Error(), "admin: "+s.client.Path+": "), "; ")
 			t.add(true, s.number, "no answer", unknown, cause)
+		}
+		if injected := s.now.dump.FaultInjection; injected != "" {
+			t.add(true, s.number, "fault injection", unknown, injected)
 		}
 		for _, f := range s.now.findings {
 			t.add(true, s.number, string(f.Cause), stallAge(f), cmp.Or(f.Peer, unknown))

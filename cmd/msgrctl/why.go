@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"strings"
 	"time"
 
@@ -24,27 +25,38 @@ const (
 
 func newWhyCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "why SOCKET",
+		Use:   "why SOCKET...",
 		Short: "Say why traffic has stopped",
 		Long: `Say which stalls a service has now, worst first: the cause, the peer, how long
-it has lasted, and what to do. For JSON, run
-"msgrctl daemon SOCKET messenger diagnose".`,
-		Args: needArgs(1, 1),
+it has lasted, and what to do. Several sockets give one story, root cause first.`,
+		Args: needArgs(1, math.MaxInt),
 	}
 	timeout := answerTimeoutFlag(cmd)
 	all := cmd.Flags().Bool("all", false, fmt.Sprintf("show every stall, not only %d of each cause", shownPerCause))
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")
+	check := cmd.Flags().Bool("check", false, fmt.Sprintf("exit with status %d if anything is stalled", stalledStatus))
+	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		ctx, cancel := awaitAnswer(cmd.Context(), *timeout)
 		defer cancel()
-		findings, err := askFindings(ctx, admin.Client{Path: args[0]})
+		s, err := askFleet(ctx, paths)
 		if err != nil {
 			return err
 		}
 		limit := shownPerCause
 		if *all {
-			limit = len(findings)
+			limit = math.MaxInt
 		}
-		_, err = io.WriteString(cmd.OutOrStdout(), explainFindings(findings, limit))
+		if *asJSON {
+			err = writeJSON(cmd.OutOrStdout(), s)
+		} else {
+			_, err = io.WriteString(cmd.OutOrStdout(), s.explain(limit))
+		}
+		switch {
+		case err == nil && *check && s.Stalled:
+			return errStalled
+		case err == nil && len(s.Silent) > 0:
+			return fmt.Errorf("%d of %d sockets gave no answer", len(s.Silent), len(paths))
+		}
 		return err
 	}
 	return cmd
@@ -111,6 +123,14 @@ func headline(cause stack.Cause) string {
 		stack.RouterBuffersExhausted: "Streams wait for the router's buffers",
 		stack.HandshakesPending:      "Connections are stuck in their handshakes",
 		stack.Reconnecting:           "A connection is down and waits to resume",
+		stack.CallsUnanswered:        "Calls get no reply",
+		stack.RequestsHeld:           "This process holds requests and does not reply",
+		stack.Deadlock:               "Processes wait for each other",
+		stack.SendBudgetExhausted:    "Memory for sending has run out",
+		stack.NetworkLosing:          "The network loses packets",
+		stack.NetworkSlow:            "The network is the limit",
+		stack.DialFailing:            "A peer cannot be dialled",
+		stack.DescriptorsExhausted:   "This process has run out of descriptors",
 	}[cause], "Traffic has stopped")
 }
 

@@ -1,11 +1,12 @@
-# Alerts for services that embed msgr: one for each cause of a stall.
+# Alerts for services that embed msgr: one for each cause of a stall, and some for what leaves no stall behind.
 # msgr_stalls is 0 for every cause while all is well, under full load too.
+# By default a frozen peer is dropped after 30 s, so no rule waits that long. Scrape every 10 s or oftener.
 groups:
   - name: msgr
     rules:
       - alert: MsgrHandlerSlow
         expr: msgr_stalls{cause="handler_slow"} > 0
-        for: 1m
+        for: 10s
         labels:
           severity: warning
         annotations:
@@ -16,7 +17,7 @@ groups:
 
       - alert: MsgrPeerNotReading
         expr: msgr_stalls{cause="peer_not_reading"} > 0
-        for: 1m
+        for: 10s
         labels:
           severity: warning
         annotations:
@@ -27,7 +28,7 @@ groups:
 
       - alert: MsgrPeerStalledMidMessage
         expr: msgr_stalls{cause="peer_stalled_mid_message"} > 0
-        for: 1m
+        for: 10s
         labels:
           severity: warning
         annotations:
@@ -38,7 +39,7 @@ groups:
 
       - alert: MsgrRxChunksHeld
         expr: msgr_stalls{cause="rx_chunks_held"} > 0
-        for: 1m
+        for: 10s
         labels:
           severity: warning
         annotations:
@@ -49,7 +50,7 @@ groups:
 
       - alert: MsgrRxPoolExhausted
         expr: msgr_stalls{cause="rx_pool_exhausted"} > 0
-        for: 30s
+        for: 10s
         labels:
           severity: critical
         annotations:
@@ -60,7 +61,7 @@ groups:
 
       - alert: MsgrNoCredits
         expr: msgr_stalls{cause="no_credits"} > 0
-        for: 1m
+        for: 10s
         labels:
           severity: warning
         annotations:
@@ -71,7 +72,7 @@ groups:
 
       - alert: MsgrCompletionsLate
         expr: msgr_stalls{cause="completions_late"} > 0
-        for: 30s
+        for: 10s
         labels:
           severity: critical
         annotations:
@@ -82,7 +83,7 @@ groups:
 
       - alert: MsgrRouterBuffersExhausted
         expr: msgr_stalls{cause="router_buffers_exhausted"} > 0
-        for: 1m
+        for: 10s
         labels:
           severity: warning
         annotations:
@@ -93,7 +94,7 @@ groups:
 
       - alert: MsgrHandshakesPending
         expr: msgr_stalls{cause="handshakes_pending"} > 0
-        for: 2m
+        for: 10s
         labels:
           severity: warning
         annotations:
@@ -104,11 +105,160 @@ groups:
 
       - alert: MsgrReconnecting
         expr: msgr_stalls{cause="reconnecting"} > 0
-        for: 2m
+        for: 10s
         labels:
           severity: warning
         annotations:
           summary: 'A connection of {{ $labels.instance }} is down and waits to resume'
           description: >-
             Check that the peer is running and reachable.
+            `msgrctl why SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrCallsUnanswered
+        expr: msgr_stalls{cause="calls_unanswered"} > 0
+        for: 10s
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Calls from {{ $labels.instance }} get no reply'
+          description: >-
+            Follow the wait to the process that holds them.
+            `msgrctl why SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrRequestsHeld
+        expr: msgr_stalls{cause="requests_held"} > 0
+        for: 10s
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} holds requests and does not reply'
+          description: >-
+            Find what the goroutines that serve them wait for.
+            `msgrctl why SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrDeadlock
+        expr: msgr_stalls{cause="deadlock"} > 0
+        for: 10s
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.instance }} is in a circle of waits'
+          description: >-
+            Give the calls a deadline, or restart one member.
+            `msgrctl why SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrSendBudgetExhausted
+        expr: msgr_stalls{cause="send_budget_exhausted"} > 0
+        for: 10s
+        labels:
+          severity: critical
+        annotations:
+          summary: 'Memory for sending on {{ $labels.instance }} has run out'
+          description: >-
+            Find the peers that do not read, or raise the limit.
+            `msgrctl why SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrNetworkLosing
+        expr: msgr_stalls{cause="network_losing"} > 0
+        for: 10s
+        labels:
+          severity: warning
+        annotations:
+          summary: 'A path from {{ $labels.instance }} loses packets'
+          description: >-
+            Check the link, its counters and its MTU.
+            `msgrctl why SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrNetworkSlow
+        expr: msgr_stalls{cause="network_slow"} > 0
+        for: 10s
+        labels:
+          severity: warning
+        annotations:
+          summary: 'A path from {{ $labels.instance }} carries less than is sent'
+          description: >-
+            Look for a slow or crowded link.
+            `msgrctl why SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrDialFailing
+        expr: msgr_stalls{cause="dial_failing"} > 0
+        for: 10s
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} cannot reach a peer'
+          description: >-
+            Check that the peer is running and reachable.
+            `msgrctl why SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrDescriptorsExhausted
+        expr: msgr_stalls{cause="descriptors_exhausted"} > 0
+        for: 10s
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.instance }} has run out of descriptors'
+          description: >-
+            Raise ulimit -n, or find the leak.
+            `msgrctl why SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrSessionLost
+        expr: increase(msgr_worker_lost_sessions_total[5m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.instance }} has lost a session'
+          description: >-
+            Messages or calls were under way, and may not have arrived.
+            `msgrctl history SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrSessionExpired
+        expr: increase(msgr_worker_session_expiries_total[5m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: 'A peer of {{ $labels.instance }} did not return in time'
+          description: >-
+            Check that the peer is running and reachable.
+            `msgrctl history SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrSocketFailed
+        expr: increase(msgr_worker_faults_total[5m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: 'A socket of {{ $labels.instance }} has failed'
+          description: >-
+            A peer has crashed, frozen or been cut off.
+            `msgrctl history SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrPeerRefused
+        expr: increase(msgr_worker_auth_failures_total[5m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: 'A key or an identity was refused at or by {{ $labels.instance }}'
+          description: >-
+            Compare the keyrings or certificates of the two ends.
+            `msgrctl history SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrFellBackToTCP
+        expr: increase(msgr_rdma_dispatcher_connections_tcp_total[5m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: 'A connection of {{ $labels.instance }} uses TCP in place of RDMA'
+          description: >-
+            Run msgrctl doctor on both hosts.
+            `msgrctl top SOCKET` on that host gives the peer and the numbers.
+
+      - alert: MsgrFaultInjection
+        expr: msgr_worker_fault_injection > 0
+        for: 10s
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} injects faults on purpose'
+          description: >-
+            Set the ms_inject_ options back to 0.
             `msgrctl why SOCKET` on that host gives the peer and the numbers.

@@ -5,6 +5,7 @@ package inline
 import (
 	"context"
 	"net"
+	"time"
 )
 
 // A Task is work that a Handler leaves for after its return.
@@ -20,6 +21,21 @@ type Conn interface {
 
 	// LocalAddr returns the local address of the socket, or nil between sockets.
 	LocalAddr() net.Addr
+
+	// SetHolder names who keeps the Conn's requests after the Handler's return, for the diagnosis.
+	SetHolder(Holder)
+
+	// Finished tells the history of a request that has had its answer, after so long.
+	Finished(r Request, took time.Duration)
+}
+
+// A Holder keeps requests. Any goroutine may ask it, with no lock held.
+type Holder interface{ Held() []Request }
+
+// A Request is one that a Holder has not answered.
+type Request struct {
+	Method  string
+	Arrived time.Time
 }
 
 // Key is that of the Conn among a context's values.

@@ -101,6 +101,8 @@ func collectFindings(out chan<- prometheus.Metric, findings []stack.Finding) {
 		stack.HandlerSlow: {}, stack.PeerNotReading: {}, stack.PeerStalledMidMessage: {},
 		stack.RxChunksHeld: {}, stack.RxPoolExhausted: {}, stack.NoCredits: {}, stack.CompletionsLate: {},
 		stack.RouterBuffersExhausted: {}, stack.HandshakesPending: {}, stack.Reconnecting: {},
+		stack.CallsUnanswered: {}, stack.RequestsHeld: {}, stack.Deadlock: {}, stack.SendBudgetExhausted: {},
+		stack.NetworkLosing: {}, stack.NetworkSlow: {}, stack.DialFailing: {}, stack.DescriptorsExhausted: {},
 	}
 	for _, f := range findings {
 		cause := cmp.Or(f.Cause, "unknown")

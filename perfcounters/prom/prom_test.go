@@ -136,7 +136,7 @@ func TestEveryCauseHasASeriesAndATestedAlert(t *testing.T) {
 	for _, cause := range causes {
 		series := stallsName + `{cause="` + cause[1] + `"}`
 		wantLines(t, page, series+" 0")
-		if !strings.Contains(rules, series) || !strings.Contains(tests, "cause: "+cause[1]) {
+		if !strings.Contains(rules, series) || !strings.Contains(tests, `cause="`+cause[1]+`", instance="stuck"}', value: 1`) {
 			t.Errorf("%s has no alert, or no test of it", series)
 		}
 	}

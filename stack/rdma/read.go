@@ -3,6 +3,7 @@ package rdma
 import (
 	"errors"
 	"os"
+	"time"
 
 	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
@@ -42,7 +43,14 @@ func (s *socket) ReadBuffers(dst stack.Buffers, limit int) (stack.Buffers, error
 	return r.Pieces, err
 }
 
+// A READ into a reader's own memory can be stopped only by ending the queue pair.
+// That is done if it has not completed so long after the reader wanted to leave.
+const placingGrace = time.Second
+
+var errPlacingStuck = errors.New("rdma: a READ into the application's memory did not complete, and the application wants that back")
+
 func (s *socket) read(r *stream.Reading) error {
+	var overdue *time.Timer
 	for first := true; ; first = false {
 		s.mu.Lock()
 		if first && s.reader.taken {
@@ -54,6 +62,9 @@ func (s *socket) read(r *stream.Reading) error {
 		}
 		if step == stream.Wait {
 			s.member.Reader.Arm()
+			if overdue == nil && s.stream.Placing() && (s.reader.expired || s.stream.Closed()) {
+				overdue = time.AfterFunc(placingGrace, func() { s.fail(errPlacingStuck) })
+			}
 		}
 		s.reader.setTaken(step != stream.Done)
 		due := s.stream.Effects()
@@ -66,6 +77,9 @@ func (s *socket) read(r *stream.Reading) error {
 		case stream.Grow:
 			r.Lacking.Grow(1)
 		default:
+			if overdue != nil {
+				overdue.Stop()
+			}
 			return err
 		}
 	}

@@ -69,10 +69,7 @@ func TestReadIntoOutlastsItsPull(t *testing.T) {
 				n, _ := far.(*socket).ReadInto(dst)
 				done <- n
 			}()
-			testenv.Eventually(t, "the READ", func() (placing bool) {
-				far.(*socket).update(func(s *stream.Stream) { placing = s.Placing() })
-				return placing
-			})
+			testenv.Eventually(t, "the READ", far.(*socket).placing)
 			if err := tt.end(far); err != nil {
 				t.Fatal(err)
 			}
@@ -90,4 +87,26 @@ func TestReadIntoOutlastsItsPull(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestStuckPullIsEndedWithItsQueuePair(t *testing.T) {
+	sender := fake.New()
+	puller := sender.Peer(fake.Config{})
+	near, far := fakeNode(t, sender, Options{}).dial(fakeNode(t, puller, Options{Timeout: time.Hour}).listen())
+	dst, _ := far.Alloc(200 << 10)
+	defer dst.Release()
+	defer puller.HoldSends()()
+	mustWrite(t, near, pattern(dst.Len()))
+	go func() {
+		testenv.Eventually(t, "the READ", far.(*socket).placing)
+		_ = far.SetReadDeadline(time.Unix(1, 0))
+	}()
+	if n, err := far.(*socket).ReadInto(dst); n != 0 || !errors.Is(err, errPlacingStuck) {
+		t.Errorf("got %d bytes and %v", n, err)
+	}
+}
+
+func (s *socket) placing() (placing bool) {
+	s.update(func(m *stream.Stream) { placing = m.Placing() })
+	return placing
 }

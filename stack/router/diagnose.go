@@ -59,7 +59,7 @@ func (s *Server) Diagnose() []stack.Finding {
 func (s *Server) logStalls() {
 	ticker := time.NewTicker(stallAge)
 	defer ticker.Stop()
-	for logged := (stalllog.Log{}); ; {
+	for logged := new(stalllog.Log); ; {
 		select {
 		case <-ticker.C:
 			logged.Update(s.options.Logger, s.Diagnose())

@@ -71,7 +71,9 @@ func TestAlertsNameOnlySeriesThatExist(t *testing.T) {
 		page := start(t, msType, nil).scrape(t)
 		for _, expr := range exprs {
 			series, simple := strings.CutSuffix(expr[1], " > 0")
-			if !simple || !strings.Contains(page, "\n"+series+" 0\n") {
+			series = strings.TrimSuffix(strings.TrimPrefix(series, "increase("), "[5m])")
+			isZero := regexp.MustCompile(`\n` + regexp.QuoteMeta(series) + `(\{section=".*"\})? 0\n`).MatchString(page)
+			if elsewhere := strings.HasPrefix(series, "msgr_rdma_") && !strings.Contains(msType, "rdma"); !simple || !isZero && !elsewhere {
 				t.Errorf("%s does not compare a series that an idle service has as 0", expr[1])
 			}
 		}

@@ -16,6 +16,9 @@ func (c *Clock) Now() time.Duration { return time.Since(c.epoch) + 1 }
 // Time returns the moment of a reading.
 func (c *Clock) Time(reading time.Duration) time.Time { return c.epoch.Add(reading - 1) }
 
+// Reading is the inverse of Time.
+func (c *Clock) Reading(t time.Time) time.Duration { return t.Sub(c.epoch) + 1 }
+
 // Age returns the time from since to now, or 0 if since is not set.
 func Age(now, since time.Duration) time.Duration {
 	if since == 0 {

@@ -6,8 +6,9 @@ const (
 	// samplePeriod is prime, so that it keeps step with no batch size.
 	samplePeriod = 61
 
-	// An event this long is an accident, such as a blocked Handler.
-	longEvent = time.Millisecond
+	// Slow is the length from which every event is timed, picked or not. The
+	// watcher notices a Handler that takes this long.
+	Slow = 4 * time.Millisecond
 )
 
 // A Sampler picks the events worth two readings of the clock, which would
@@ -45,11 +46,23 @@ func (s *Sampler) Hurry() { s.skip = 0 }
 // Picked reports whether the event is to be timed.
 func (s Sample) Picked() bool { return s.weight != 0 }
 
-// Estimate returns the time that the events behind s took, if s ended at end.
-// A long one stands only for itself.
-func (s Sample) Estimate(end time.Duration) time.Duration {
-	if end-s.Start > longEvent {
-		return end - s.Start
+// Weight returns how many events one of this length stands for. A slow one stands only for itself.
+func (s Sample) Weight(length time.Duration) uint64 {
+	if length >= Slow {
+		return 1
 	}
-	return (end - s.Start) * time.Duration(s.weight)
+	return uint64(s.weight)
+}
+
+// Estimate returns the time that the events behind s took, if s ended at end.
+func (s Sample) Estimate(end time.Duration) time.Duration {
+	return (end - s.Start) * time.Duration(s.Weight(end-s.Start))
+}
+
+// Join returns one Sample for the events of both, which starts with the first that was picked.
+func (s Sample) Join(later Sample) Sample {
+	if !s.Picked() {
+		return later
+	}
+	return Sample{s.Start, s.weight + later.weight}
 }

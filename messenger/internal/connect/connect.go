@@ -10,6 +10,7 @@
 package connect
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -115,6 +116,7 @@ type Peer struct {
 	Dialed        bool
 	Entity        string
 	Type          string
+	ID            string
 	Number        int64
 	Features      uint64
 	WantsLossless bool
@@ -124,15 +126,15 @@ func (p Peer) String() string {
 	switch {
 	case p.Entity != "":
 		return p.Entity
-	case p.Number < 0:
-		return p.Type + ".?"
+	case p.Number < 0 || p.ID != "" && p.ID != "admin": // the default name tells less than a global id
+		return p.Type + "." + cmp.Or(p.ID, "?")
 	}
 	return p.Type + "." + strconv.FormatInt(p.Number, 10)
 }
 
 func describePeer(addr string, shaken *handshake.Result, id *msgr2.Ident) Peer {
 	return Peer{
-		Addr: addr, Entity: shaken.Entity, Type: denc.TypeName(shaken.PeerType), Number: id.Number,
+		Addr: addr, Entity: shaken.Entity, Type: denc.TypeName(shaken.PeerType), ID: id.Terms.ID, Number: id.Number,
 		Features: id.Supported & msgr2.SupportedFeatures, WantsLossless: !id.Lossy,
 	}
 }

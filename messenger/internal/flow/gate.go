@@ -60,6 +60,9 @@ func (g *Gate) admit(cost int) {
 	g.peak = g.level
 }
 
+// Starved reports whether a sender waits for the Budget, and not for its own Conn.
+func (g *Gate) Starved() bool { return g.account.pending != nil }
+
 // Depth returns how many handlers in a chain wait for this Gate's Conn.
 func (g *Gate) Depth() uint8 { return g.account.depth }
 

@@ -56,9 +56,25 @@ type Snapshot struct {
 	// The handler.
 	Handled                        uint64
 	HandlerSince, OldestArrival    time.Duration
+	HandlerArrived                 time.Duration // its message
 	HandlerType                    uint16
 	HandlerWaits, PeerHandlerWaits bool // for this Conn
 	Waiting, Held                  int
+	SendStarved                    bool // a sender waits for the total
+
+	// Calls to the peer, and its requests that the application keeps. The oldest
+	// of each is set only once it has waited for StallAge.
+	Calls, Kept Pending
+	Replies     uint64
+	ReplyTime   time.Duration // of those together
+}
+
+// Pending is some calls or requests that have no answer yet.
+type Pending struct {
+	Count  int
+	Since  time.Duration // when the oldest began, or 0
+	Type   uint16        // its
+	Method string        // or this, if package rpc keeps it
 }
 
 // A mark remembers when a count last moved.
@@ -94,10 +110,14 @@ type Monitor struct {
 	credited mark // a message that waits for the peer's window
 	message  mark // a message that is arriving
 	movement mark // anything that could end a wait of the two handlers for each other
+	replied  mark // to our calls
 	progress uint64
 
+	replyTime, latency time.Duration // all so far; the mean of the last
+	loss               loss
+
 	// Each is when the state began, or 0.
-	starved, writeFailed, failedReading time.Duration
+	starved, sendStarved, writeFailed, failedReading time.Duration
 
 	// Only a write that was seen to wait shows, by ending, that the peer reads.
 	// On a socket that cannot tell whether it would wait, all count as blocked.
@@ -123,6 +143,7 @@ func (h *Monitor) Restart(now time.Duration) {
 	for _, k := range []*mark{&h.heard, &h.answered, &h.wrote, &h.draining, &h.credited, &h.message, &h.movement} {
 		k.since = now
 	}
+	h.loss = loss{}
 	h.restarted, h.probed, h.unanswered, h.writeFailed, h.failedReading = now, now, 0, 0, 0
 }
 
@@ -135,9 +156,18 @@ func (h *Monitor) Silence(now time.Duration) time.Duration { return clock.Age(no
 // Resting reports whether nothing has been written for a while.
 func (h *Monitor) Resting(now time.Duration) bool { return h.wrote.age(now) >= StallAge }
 
+// Moving reports whether messages have come or gone lately.
+func (h *Monitor) Moving(now time.Duration) bool {
+	return h.received.since != 0 && h.received.age(now) < StallAge || h.sent.since != 0 && h.sent.age(now) < StallAge
+}
+
 // Observe brings the Monitor up to date.
 func (h *Monitor) Observe(s *Snapshot) {
 	now := s.Now
+	if n := s.Replies - h.replied.count; h.replied.observe(s.Replies, now) {
+		h.replyTime, h.latency = s.ReplyTime, (s.ReplyTime-h.replyTime)/time.Duration(n)
+	}
+	h.sendStarved = began(h.sendStarved, s.SendStarved, now)
 	if !s.Linked {
 		return
 	}

@@ -92,7 +92,7 @@ func (h *Monitor) OwesSign(s *Snapshot) bool {
 // RestEnds follows a look at the Conn. If all is quiet, it returns when the next
 // keepalive is due, and until then the Conn needs no look unless it wakes. Otherwise it returns 0.
 func (h *Monitor) RestEnds(s *Snapshot) time.Duration {
-	busy := s.Unwritten+s.Unacked+s.Waiters+s.Waiting+s.Held+s.Missing > 0 || s.HandlerSince != 0 || s.OldestSend != 0 ||
+	busy := s.Unwritten+s.Unacked+s.Waiters+s.Waiting+s.Held+s.Missing+s.Kept.Count > 0 || h.Losing(s.Now) || s.HandlerSince != 0 || s.OldestSend != 0 ||
 		s.Blocked || s.WriteFailed || s.Paused || s.WindowClosed || h.unanswered != 0 || s.Numbered != h.probedSent
 	if busy || !s.Linked || s.Ended || !h.Resting(s.Now) || h.heard.age(s.Now) < StallAge {
 		return 0

@@ -3,7 +3,10 @@ package inbox
 import (
 	"iter"
 	"maps"
+	"math"
+	"time"
 
+	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/outbox"
 	"github.com/asyncmsgr/msgr/stack"
 )
@@ -14,6 +17,11 @@ type Call struct {
 	TID       uint64
 	ByHandler bool // the caller is the same Conn's handler
 
+	Type  uint16
+	Began time.Duration
+	Timed clock.Sample
+	For   Waiter // the Conn whose request the caller serves, or nil
+
 	Into    stack.Buffer // for the reply's data; may be empty
 	Written bool         // a reader may be writing there, so Done must wait for it
 
@@ -23,20 +31,28 @@ type Call struct {
 	Err   error
 }
 
+// A Waiter is a Conn whose requests wait for another Conn.
+type Waiter interface{ Name() string }
+
 // Calls are a Conn's open Calls.
 type Calls struct {
 	first     *Call // saves a lone caller the map
 	others    map[uint64]*Call
 	last      uint64
 	byHandler int
+	since     time.Duration // no open Call began before
+
+	Replies, Timeouts uint64
+	ReplyTime         time.Duration // of the Replies together
 }
 
 // Open gives call a new TID, whose high bits are those of base.
 func (t *Calls) Open(call *Call, base uint64) {
 	t.last++
-	if call.TID, call.Seq = base|t.last, 0; call.ByHandler {
+	if call.TID, call.Seq, call.Sent = base|t.last, 0, call.Began; call.ByHandler {
 		t.byHandler++
 	}
+	t.since = min(t.since, call.Began)
 	switch {
 	case t.first == nil:
 		t.first = call
@@ -95,3 +111,23 @@ func (t *Calls) Len() int {
 
 // ByHandler returns how many of them are the Conn's own handler's.
 func (t *Calls) ByHandler() int { return t.byHandler }
+
+// Oldest returns the oldest open Call if it began by then, or else nil. It looks
+// at the Calls only if one may be that old.
+func (t *Calls) Oldest(by time.Duration) (oldest *Call) {
+	if t.since > by {
+		return nil
+	}
+	for call := range t.All() {
+		if oldest == nil || call.Began < oldest.Began {
+			oldest = call
+		}
+	}
+	if t.since = math.MaxInt64; oldest != nil {
+		t.since = oldest.Began
+	}
+	if t.since > by {
+		return nil
+	}
+	return oldest
+}

@@ -46,6 +46,7 @@ type Current struct {
 	Active, IsMessage bool
 	Type, Priority    uint16
 	TID               uint64
+	Arrived           time.Duration
 	Since             time.Duration // 0 while the handler runs on the reader's goroutine
 }
 
@@ -207,7 +208,7 @@ func (b *Inbox) Pop() *Arrival {
 // Begin says that the handler gets a.
 func (b *Inbox) Begin(a *Arrival, since time.Duration) {
 	h, c := &a.Header, &b.Current
-	c.Active, c.IsMessage, c.Type, c.Priority, c.TID, c.Since = true, a.Event == 0, h.Type, h.Priority, h.TID, since
+	c.Active, c.IsMessage, c.Type, c.Priority, c.TID, c.Arrived, c.Since = true, a.Event == 0, h.Type, h.Priority, h.TID, a.At, since
 	b.windows[flow.Requests].Begin(a.cost)
 }
 
@@ -221,6 +222,13 @@ func (b *Inbox) End() {
 
 // Len returns the number of messages that wait for the handler.
 func (b *Inbox) Len() int { return b.count }
+
+// Waiting yields those messages.
+func (b *Inbox) Waiting(yield func(*Arrival) bool) {
+	for a := b.waiting.First(); a != nil && (a.Event != 0 || yield(a)); {
+		a = a.place.Next()
+	}
+}
 
 // Oldest returns when the next thing for the handler, or the last, arrived: whichever was earlier.
 func (b *Inbox) Oldest() time.Duration {

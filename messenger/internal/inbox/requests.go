@@ -1,6 +1,11 @@
 package inbox
 
-import "time"
+import (
+	"iter"
+	"maps"
+	"math"
+	"time"
+)
 
 // Requests tracks the work that the application has taken from a Conn, so that
 // a shutdown can wait for it.
@@ -14,22 +19,31 @@ type Requests struct {
 	Retained int    // messages
 	Progress uint64 // rises with each release and reply
 
-	open map[uint64]retained // by TID: retained, and not replied to
+	since time.Duration // no open request arrived before
+
+	open map[uint64]Request // by TID: retained, and not replied to
 }
 
-type retained struct {
-	copies   int
-	priority uint16
+// A Request is a message that the application has retained, and not replied to.
+type Request struct {
+	TID               uint64
+	Type, Priority    uint16
+	Arrived, Retained time.Duration
+	copies            int
 }
 
-func (r *Requests) retain(tid uint64, priority uint16) {
-	if r.Retained++; tid == 0 {
+func (r *Requests) retain(request Request) {
+	if r.Retained++; request.TID == 0 {
 		return
 	}
 	if r.open == nil {
-		r.open = make(map[uint64]retained)
+		r.open = make(map[uint64]Request)
 	}
-	r.open[tid] = retained{r.open[tid].copies + 1, priority}
+	if earlier, ok := r.open[request.TID]; ok {
+		request = earlier
+	}
+	request.copies++
+	r.open[request.TID], r.since = request, min(r.since, request.Arrived)
 }
 
 // Release undoes Inbox.Retain, and takes the TID that it returned.
@@ -37,7 +51,8 @@ func (r *Requests) Release(tid uint64) {
 	r.Retained--
 	r.Progress++
 	if request := r.open[tid]; request.copies > 1 {
-		r.open[tid] = retained{request.copies - 1, request.priority}
+		request.copies--
+		r.open[tid] = request
 	} else {
 		delete(r.open, tid)
 	}
@@ -55,13 +70,35 @@ func (r *Requests) Forget(now, period time.Duration) {
 // Open returns the number of retained requests that have no reply.
 func (r *Requests) Open() int { return len(r.open) }
 
-// Reply notes a reply that was queued.
-func (b *Inbox) Reply(tid uint64, toCall bool) {
+// All yields those requests.
+func (r *Requests) All() iter.Seq[Request] { return maps.Values(r.open) }
+
+// Oldest returns the oldest of them if it arrived by then, or else the zero
+// Request. It looks at them only if one may be that old.
+func (r *Requests) Oldest(by time.Duration) (oldest Request) {
+	if r.since > by {
+		return oldest
+	}
+	r.since = math.MaxInt64
+	for _, request := range r.open {
+		if request.Arrived < r.since {
+			oldest, r.since = request, request.Arrived
+		}
+	}
+	if r.since > by {
+		return Request{}
+	}
+	return oldest
+}
+
+// Reply notes a reply that was queued. If its request was retained, it is put in answered.
+func (b *Inbox) Reply(tid uint64, toCall bool, answered *Request) {
 	r := &b.Requests
 	if r.Progress++; toCall && r.Unanswered > 0 {
 		r.Unanswered--
 	}
 	if len(r.open) > 0 {
+		*answered = r.open[tid]
 		delete(r.open, tid)
 	}
 	if b.Current.TID == tid {
@@ -70,13 +107,13 @@ func (b *Inbox) Reply(tid uint64, toCall bool) {
 }
 
 // Retain notes that the application retained a message that the handler got.
-// If it has had its reply, it is no request any more, and Retain returns 0 in place of tid.
-func (b *Inbox) Retain(tid uint64, priority uint16) uint64 {
-	if _, open := b.Requests.open[tid]; !open && b.Current.TID != tid {
-		tid = 0
+// If it has had its reply, it is no request any more, and Retain returns 0 in place of its TID.
+func (b *Inbox) Retain(request Request) uint64 {
+	if _, open := b.Requests.open[request.TID]; !open && b.Current.TID != request.TID {
+		request.TID = 0
 	}
-	b.Requests.retain(tid, priority)
-	return tid
+	b.Requests.retain(request)
+	return request.TID
 }
 
 // Handles reports whether the handler has the request with this TID, and has not replied.
@@ -87,5 +124,5 @@ func (b *Inbox) Priority(tid uint64) uint16 {
 	if b.Current.TID == tid {
 		return b.Current.Priority
 	}
-	return b.Requests.open[tid].priority
+	return b.Requests.open[tid].Priority
 }

@@ -20,7 +20,8 @@ type Batch struct {
 	Messages, MessageBytes int
 	LastSeq                uint64
 	Room                   [flow.Lanes]int // to give back once it is written
-	Queued                 time.Duration   // when a sampled message of it was; else 0
+	Queued                 clock.Sample    // of one of its messages, if that was picked
+	Since                  time.Duration   // when it first had to wait; 0 if it did not
 	Timed                  clock.Sample    // the write, if it was picked
 
 	out  msgr2.Output
@@ -33,7 +34,7 @@ type Batch struct {
 // Recycle frees b's memory. That can run the application's code, so no lock may be held.
 func (s *Shared) Recycle(b *Batch) {
 	b.out.Reset()
-	b.Messages, b.MessageBytes, b.LastSeq, b.Room, b.Queued = 0, 0, 0, [flow.Lanes]int{}, 0
+	b.Messages, b.MessageBytes, b.LastSeq, b.Room, b.Queued = 0, 0, 0, [flow.Lanes]int{}, clock.Sample{}
 	s.batches.Put(b)
 }
 

@@ -35,10 +35,11 @@ type Shared struct {
 
 // A Link is a socket after its handshake.
 type Link struct {
-	Socket   stack.Socket
-	Remote   net.Addr
-	Extended bool   // the peer says goodbye before it closes
-	Writer   func() // the Conn's writing goroutine, bound once so that starting it allocates nothing
+	Socket        stack.Socket
+	Remote        net.Addr
+	Extended      bool   // the peer says goodbye before it closes
+	Authenticated bool   // the peer proved a key or a certificate
+	Writer        func() // the Conn's writing goroutine, bound once so that starting it allocates nothing
 
 	Reader Reader
 	ReadState
@@ -61,7 +62,7 @@ func New(shared *Shared, socket stack.Socket, shaken *handshake.Result, maxMessa
 	placer, _ := socket.(Placer)
 	return &Link{
 		source: socket, placer: placer,
-		Socket: socket, Remote: socket.RemoteAddr(), Extended: shaken.Extended, Reader: Reader{Decoder: &f.Decoder},
+		Socket: socket, Remote: socket.RemoteAddr(), Extended: shaken.Extended, Authenticated: shaken.Method == handshake.MethodCephx, Reader: Reader{Decoder: &f.Decoder},
 		shared: shared, encoder: &f.Encoder, overlaps: runtime.GOMAXPROCS(0) > 1,
 	}
 }

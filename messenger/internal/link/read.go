@@ -93,6 +93,9 @@ func (l *Link) Filled(err error) error {
 	return nil
 }
 
+// FilledAt returns when the present input was read.
+func (r *Reader) FilledAt() time.Duration { return r.filled }
+
 // Arrived returns how many bytes of the frame under way are here, at most.
 func (r *Reader) Arrived() int { return r.Frame.WireSize - r.Missing() }
 
@@ -122,7 +125,9 @@ func (l *Link) StopReading(err error) error {
 
 // DiscardInput reads until the peer hangs up, or the socket is closed.
 func (l *Link) DiscardInput() {
-	_, _ = io.Copy(io.Discard, l.Socket) // it ends only in an error
+	for err := ErrInterrupted; errors.Is(err, ErrInterrupted); err = l.resume(err) {
+		_, err = io.Copy(io.Discard, l.Socket)
+	}
 }
 
 // NoteMessage counts a message frame. The reader calls it under the Conn's lock.

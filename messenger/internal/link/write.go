@@ -36,6 +36,7 @@ type WriteState struct {
 	// Control frames are made only when a batch leaves, so a peer that does not
 	// read cannot make them pile up.
 	OwesUpdate, OwesAck, OwesProbe bool
+	OwesStory                      []byte // the latest
 	owesEcho                       bool
 	echo                           uint64
 	toldReceived                   uint64
@@ -135,7 +136,7 @@ func (l *Link) stageProbe(numbered uint64) {
 
 // HasOutput reports whether the Link itself has something to write.
 func (l *Link) HasOutput(received uint64) bool {
-	return l.open != nil || l.OwesUpdate || l.owesEcho || l.OwesProbe || l.OwesAck && l.toldReceived < received
+	return l.open != nil || l.OwesUpdate || l.OwesStory != nil || l.owesEcho || l.OwesProbe || l.OwesAck && l.toldReceived < received
 }
 
 // Take gives the writer all that is staged or owed, and the next frames of from.
@@ -151,6 +152,10 @@ func (l *Link) Take(from *outbox.Outbox, received uint64) *Batch {
 	if l.owesEcho {
 		l.stageNumber(msgr2.TagKeepaliveAck, l.echo)
 	}
+	if l.OwesStory != nil {
+		l.StageControl(msgr2.TagStory, l.OwesStory)
+		l.OwesStory = nil
+	}
 	if l.OwesProbe {
 		l.stageProbe(numbered)
 	}
@@ -161,6 +166,9 @@ func (l *Link) Take(from *outbox.Outbox, received uint64) *Batch {
 	l.inFlightBytes = b.out.Len()
 	for i := range b.Frames {
 		l.inFlightBytes += b.Frames[i].Len
+	}
+	if b.Since = l.openSince; len(b.Frames) > 0 {
+		b.Since = b.Frames[0].Message.Queued
 	}
 	l.InFlight, l.open, l.openSince = b, nil, 0
 	return b

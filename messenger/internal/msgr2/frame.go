@@ -45,6 +45,7 @@ const (
 	// These go only to a peer that has agreed on windows.
 	TagUpdate  Tag = 0xc1 // see Update
 	TagRefusal Tag = 0xc2 // see Refusal
+	TagStory   Tag = 0xc8 // see Story
 )
 
 // A Format is what the two banners agreed on.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode"
 
 	"github.com/asyncmsgr/msgr/messenger/internal/crc32c"
 	"github.com/asyncmsgr/msgr/stack"
@@ -392,6 +393,24 @@ func FuzzUpdateAndRefusal(f *testing.F) {
 			if got, err := ParseRefusal(want.Encode()); err != nil || got != want {
 				t.Errorf("got %+v and %v, want %+v", got, err, want)
 			}
+		}
+	})
+}
+
+func FuzzStory(f *testing.F) {
+	f.Add(Story{{ID: 1, Age: 2, Blocked: true, Name: "osd.A", Addr: "a:1", Cause: "c", Doing: "\x1b[2J\xff"}, {}}.Encode())
+	f.Add(slices.Repeat(Story{{Name: strings.Repeat("n", 999), Addr: strings.Repeat("a", 999), Cause: strings.Repeat("c", 999), Doing: strings.Repeat("d", 999)}}, 99).Encode())
+	f.Fuzz(func(t *testing.T, payload []byte) {
+		want, err := ParseStory(payload)
+		if err != nil {
+			return
+		}
+		again := want.Encode()
+		if got, err := ParseStory(again); err != nil || !slices.Equal(got, want) || len(again) > 4096 {
+			t.Errorf("got %+v and %v from %d bytes, want %+v", got, err, len(again), want)
+		}
+		if strings.ContainsFunc(fmt.Sprint(want), unicode.IsControl) {
+			t.Errorf("a control character in %q", fmt.Sprint(want))
 		}
 	})
 }

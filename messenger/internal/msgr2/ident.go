@@ -40,6 +40,7 @@ func (id *Ident) Encode(tag Tag) []byte {
 	b = AppendNumbers(b, uint64(id.Number), id.GlobalSeq, id.Supported, id.Required, flags, id.Cookie)
 	if id.Terms != (Terms{}) {
 		b = denc.AppendU32(denc.AppendU32(b, id.Terms.MaxMessage), id.Terms.Window)
+		b = appendText(b, id.Terms.ID, longestName)
 	}
 	return b
 }
@@ -54,7 +55,7 @@ func ParseIdent(tag Tag, payload []byte, format Format) (Ident, error) {
 	id.Number, id.GlobalSeq, id.Supported, id.Required = d.I64(), d.U64(), d.U64(), d.U64()
 	id.Lossy, id.Cookie = d.U64()&flagLossy != 0, d.U64()
 	if format.Windows {
-		id.Terms = Terms{MaxMessage: d.U32(), Window: d.U32()}
+		id.Terms = Terms{MaxMessage: d.U32(), Window: d.U32(), ID: readText(d, longestName)}
 	}
 	return id, malformed(tag, d)
 }

@@ -6,6 +6,7 @@ import "github.com/asyncmsgr/msgr/internal/denc"
 type Terms struct {
 	MaxMessage uint32
 	Window     uint32 // the credit that each lane starts with
+	ID         string // of the sender's name, TYPE.ID; Ceph's IDENT has room only for a number
 }
 
 // An Update is all that one end has to tell about the flow of a session. Its

@@ -188,7 +188,9 @@ func (o *Outbox) finish(d *Draft) {
 		o.lastRequest = o.numbered
 	}
 	if t := d.Ticket; t != nil {
-		t.Seq = o.numbered
+		if t.Seq = o.numbered; t.message != nil {
+			t.Sent = o.clock.Now()
+		}
 		t.Void()
 	}
 }

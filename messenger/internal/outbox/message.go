@@ -28,7 +28,8 @@ func (d *Draft) Small() bool { return d.Size < msgr2.BorrowsFrom }
 
 // A Ticket follows a message until its last frame is numbered.
 type Ticket struct {
-	Seq     uint64 // of that frame; 0 until then
+	Seq     uint64        // of that frame; 0 until then
+	Sent    time.Duration // when, if it had to wait
 	message *Message
 }
 

@@ -1,0 +1,178 @@
+package messenger
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/asyncmsgr/msgr/messenger/internal/health"
+	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
+	"github.com/asyncmsgr/msgr/stack"
+)
+
+// A wait is followed from process to process. The context of a Handler tells
+// which Conn's requests a call or a send is made for. When those requests have
+// waited a second, the patrol tells their sender a story: what keeps them here,
+// and then the story that we last heard from the peer that they wait for. So it
+// grows by a hop with each patrol, and one that comes back to its start is a deadlock.
+
+// storyLife is how long a story is believed. It is told again at each patrol.
+const storyLife = 1500 * time.Millisecond
+
+// A Sharing says which peers are told why their requests wait.
+type Sharing string
+
+// The ways of sharing.
+const (
+	ShareTrusted Sharing = "trusted" // peers that proved a key or a certificate, and those on loopback
+	ShareAll     Sharing = "all"
+	ShareNone    Sharing = "none"
+)
+
+// A trail is the part of a Conn that following needs. Few Conns ever have one.
+type trail struct {
+	heard   msgr2.Story
+	heardAt time.Duration
+	senders map[*Conn]int // the Conns whose Handlers wait here in Send or Flush
+}
+
+func (c *Conn) trailLocked() *trail {
+	if c.trail == nil {
+		c.trail = &trail{senders: make(map[*Conn]int)}
+	}
+	return c.trail
+}
+
+func (c *Conn) hearLocked(payload []byte) (err error) {
+	t := c.trailLocked()
+	if t.heard, err = msgr2.ParseStory(payload); len(t.heard) > 0 {
+		t.heard[0].Name, t.heard[0].Addr, t.heardAt = c.peer.String(), c.remoteAddr.String(), c.m.clock.Now()
+	}
+	return err
+}
+
+func (c *Conn) heardLocked(now time.Duration) msgr2.Story {
+	if c.trail == nil || now-c.trail.heardAt > storyLife {
+		return nil
+	}
+	return c.trail.heard
+}
+
+// countSenderLocked notes that a Handler of that Conn, if it is not nil, begins or ends a wait here.
+func (c *Conn) countSenderLocked(handler *Conn, change int) {
+	if handler == nil {
+		return
+	}
+	senders := c.trailLocked().senders
+	if senders[handler] += change; senders[handler] == 0 {
+		delete(senders, handler)
+	}
+}
+
+func (c *Conn) waitersLocked(now time.Duration) (waiters map[*Conn]int) {
+	count := func(waiter *Conn, calls int) {
+		if waiters == nil {
+			waiters = make(map[*Conn]int)
+		}
+		waiters[waiter] += calls
+	}
+	if c.trail != nil {
+		for sender := range c.trail.senders {
+			count(sender, 0)
+		}
+	}
+	if c.in.Calls.Oldest(now-health.StallAge) != nil {
+		for call := range c.in.Calls.All() {
+			if call.For != nil && now-call.Began >= health.StallAge {
+				count((*Conn)(call.For.(*endpoint)), 1)
+			}
+		}
+	}
+	return waiters
+}
+
+// waitsOnPeer reports whether f is a wait that the peer could explain.
+func waitsOnPeer(f stack.Finding) bool {
+	return f.Cause == stack.CallsUnanswered || f.Cause == stack.PeerNotReading
+}
+
+// onward returns the story of the peer that r's waiters wait for, or nil if they need not for long.
+func (r *connReport) onward() msgr2.Story {
+	blames := func(f stack.Finding) bool {
+		return waitsOnPeer(f) || f.Cause == stack.Reconnecting || f.Cause == stack.NetworkLosing || f.Cause == stack.NetworkSlow
+	}
+	if r.heard != nil || r.Calls.Since == 0 && !slices.ContainsFunc(r.findings, blames) {
+		return r.heard
+	}
+	e := (*endpoint)(r.conn)
+	hop := r.SilentHop(r.findings, e)
+	hop.Name, hop.Addr = e.Name(), e.Addr()
+	return msgr2.Story{hop}
+}
+
+// follow gives each report its story, and tells in its findings where their waits lead.
+func (s *survey) follow(ownName string) {
+	type wait struct {
+		story msgr2.Story
+		calls int
+	}
+	waits := make(map[*Conn]wait)
+	for _, r := range s.troubled {
+		if len(r.waiters) == 0 {
+			continue
+		}
+		onward := r.onward()
+		for waiter, calls := range r.waiters {
+			w := waits[waiter]
+			if w.calls += calls; len(onward) > len(w.story) {
+				w.story = onward
+			}
+			waits[waiter] = w
+		}
+	}
+	for _, r := range s.troubled {
+		w, circle := waits[r.conn], false
+		if own, ok := r.OwnHop(r.findings, w.calls); ok {
+			own.ID, own.Name = r.conn.id, ownName
+			r.story, circle = health.Extend(own, w.story)
+		}
+		for i := range r.findings {
+			switch f := &r.findings[i]; {
+			case waitsOnPeer(*f) && r.heard != nil:
+				health.Follow(f, r.heard)
+			case waitsOnPeer(*f):
+				f.WaitsFor, f.Hops = f.Peer, 1
+			case (f.Cause == stack.HandlerSlow || f.Cause == stack.RequestsHeld) && len(r.story) > 1:
+				health.Follow(f, r.story[1:])
+			}
+		}
+		if circle {
+			r.findings = append(r.findings, stack.Finding{
+				Cause: stack.Deadlock, Peer: (*endpoint)(r.conn).Addr(), AgeSeconds: r.story[0].Age.Round(time.Millisecond).Seconds(),
+				Detail: fmt.Sprintf("Requests wait for each other in a circle, by what each peer says: %s (this process) > %s.", ownName, health.Path(r.story[1:])),
+				Advice: health.DeadlockAdvice,
+			})
+		}
+	}
+}
+
+// newConnID returns a Conn's name in stories, which is never 0.
+func newConnID() uint64 { return rand.Uint64() | 1 }
+
+// tell gives the peer a story, if it may have one.
+func (c *Conn) tell(story msgr2.Story) {
+	payload, share := story.Encode(), c.m.options.ShareStalls
+	var fx effects
+	c.mu.Lock()
+	if l := c.link; l != nil && c.windows && c.err == nil {
+		addr, _ := netip.ParseAddrPort(l.Remote.String())
+		if share == ShareAll || share == ShareTrusted && (l.Authenticated || addr.Addr().IsLoopback()) {
+			l.OwesStory = payload
+			c.settleLocked(&fx)
+		}
+	}
+	c.mu.Unlock()
+	c.applyApart(&fx)
+}
