@@ -65,7 +65,7 @@ func (s *settings) table() []group {
 			{"ms_max_handshakes", count(&m.MaxHandshakes, 1, manyItems), "Accepted sockets that may be in their handshake. One more evicts the oldest."},
 			{"ms_connection_ready_timeout", seconds(&m.HandshakeTimeout), "How long a dial or a handshake may take."},
 			{"ms_stall_timeout", seconds(&p.StallTimeout), "How long two handlers may wait to send to each other, or a message may stop halfway."},
-			{"ms_keepalive_interval", seconds(&p.Keepalive), "The silence after which a peer is probed. After three times that, its socket is dropped."},
+			{"ms_keepalive_interval", seconds(&p.Keepalive), "The silence after which a peer is probed; twice that, once only probes flow. After three times that, its socket is dropped."},
 			{"ms_session_timeout", seconds(&p.SessionTimeout), "How long a lossless session outlasts its socket."},
 			{"ms_initial_backoff", seconds(&m.InitialBackoff), "The first pause between redials. It doubles each time."},
 			{"ms_max_backoff", seconds(&m.MaxBackoff), "The longest pause between redials."},

@@ -2,6 +2,7 @@ package messenger
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -35,12 +36,20 @@ const (
 type trail struct {
 	heard   msgr2.Story
 	heardAt time.Duration
-	senders map[*Conn]int // the Conns whose Handlers wait here in Send or Flush
+	senders map[*Conn]int  // the Conns whose Handlers wait here in Send or Flush
+	waits   map[*Conn]wait // the Conns that this one's requests wait for, which may be another Messenger's
+}
+
+// A wait is what one Conn's requests wait for on another.
+type wait struct {
+	story msgr2.Story
+	calls int
+	at    time.Duration
 }
 
 func (c *Conn) trailLocked() *trail {
 	if c.trail == nil {
-		c.trail = &trail{senders: make(map[*Conn]int)}
+		c.trail = &trail{senders: make(map[*Conn]int), waits: make(map[*Conn]wait)}
 	}
 	return c.trail
 }
@@ -93,6 +102,37 @@ func (c *Conn) waitersLocked(now time.Duration) (waiters map[*Conn]int) {
 	return waiters
 }
 
+// noteWait says that c's requests wait for on.
+func (c *Conn) noteWait(on *Conn, story msgr2.Story, calls int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t, now := c.trailLocked(), c.m.clock.Now()
+	if _, known := t.waits[on]; !known {
+		t.forgetWaits(now)
+	}
+	t.waits[on] = wait{story, calls, now}
+}
+
+// longestWait returns the longest story that c's requests wait for, with all their calls that do.
+func (c *Conn) longestWait() (longest wait) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.trail == nil {
+		return longest
+	}
+	c.trail.forgetWaits(c.m.clock.Now())
+	for _, w := range c.trail.waits {
+		if longest.calls += w.calls; len(w.story) > len(longest.story) {
+			longest.story = w.story
+		}
+	}
+	return longest
+}
+
+func (t *trail) forgetWaits(now time.Duration) {
+	maps.DeleteFunc(t.waits, func(_ *Conn, w wait) bool { return now-w.at > health.StallAge })
+}
+
 // waitsOnPeer reports whether f is a wait that the peer could explain.
 func waitsOnPeer(f stack.Finding) bool {
 	return f.Cause == stack.CallsUnanswered || f.Cause == stack.PeerNotReading
@@ -114,26 +154,18 @@ func (r *connReport) onward() msgr2.Story {
 
 // follow gives each report its story, and tells in its findings where their waits lead.
 func (s *survey) follow(ownName string) {
-	type wait struct {
-		story msgr2.Story
-		calls int
-	}
-	waits := make(map[*Conn]wait)
 	for _, r := range s.troubled {
 		if len(r.waiters) == 0 {
 			continue
 		}
-		onward := r.onward()
-		for waiter, calls := range r.waiters {
-			w := waits[waiter]
-			if w.calls += calls; len(onward) > len(w.story) {
-				w.story = onward
+		if onward := r.onward(); onward != nil {
+			for waiter, calls := range r.waiters {
+				waiter.noteWait(r.conn, onward, calls)
 			}
-			waits[waiter] = w
 		}
 	}
 	for _, r := range s.troubled {
-		w, circle := waits[r.conn], false
+		w, circle := r.conn.longestWait(), false
 		if own, ok := r.OwnHop(r.findings, w.calls); ok {
 			own.ID, own.Name = r.conn.id, ownName
 			r.story, circle = health.Extend(own, w.story)

@@ -369,7 +369,9 @@ func TestPeakOfTheInboxCoversAllWorkers(t *testing.T) {
 			sendNumbered(t, client.dial(server), 0, 10, 1)
 		}
 		settle()
-		server.Close()
+		for i := range 4 {
+			server.accepted(i).Close()
+		}
 		server.wantCounts(map[string]int64{"msgr_inbox_messages": 0, "msgr_inbox_messages_max": 40})
 	})
 }

@@ -44,7 +44,7 @@ func TestSteps(t *testing.T) {
 		most counts
 	}{
 		"shm_Send": {setup{shm: true}, false, counts{7800, 56, 12, 2}},
-		"shm_Call": {setup{shm: true}, true, counts{8700, 54, 11, 2}},
+		"shm_Call": {setup{shm: true}, true, counts{8700, 54, 11, 3}},
 		"tcp_Send": {setup{}, false, counts{6100, 30, 6, 1}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 	"github.com/asyncmsgr/msgr/stack"
@@ -22,7 +24,7 @@ func (r *Report) OwnHop(findings []stack.Finding, waits int) (hop msgr2.Hop, ok 
 		return msgr2.Hop{Cause: string(stack.HandlerSlow), Age: running, Blocked: true, Doing: fmt.Sprint("its handler is on a message of type ", r.HandlerType)}, true
 	case kept >= StallAge:
 		return msgr2.Hop{Cause: string(stack.RequestsHeld), Age: kept, Blocked: waits >= r.Kept.Count,
-			Doing: fmt.Sprintf("it holds %d requests with no reply, the oldest %s", r.Kept.Count, r.Kept.what())}, true
+			Doing: fmt.Sprintf("it holds %s with no reply, the oldest %s", english.Plural(r.Kept.Count, "request", ""), r.Kept.what())}, true
 	case has(stack.HandlerSlow):
 		return msgr2.Hop{Cause: string(stack.HandlerSlow), Age: clock.Age(r.Now, r.OldestArrival), Doing: fmt.Sprintf("its handler is %d messages behind", r.Waiting)}, true
 	case has(stack.RxPoolExhausted):
