@@ -18,7 +18,8 @@ type TCPInfo struct {
 
 	Timeouts              uint32 `json:"timeouts"` // in a row, of the oldest unacknowledged segment
 	RetransmittedSegments uint32 `json:"retransmitted_segments"`
-	SentSegments          uint32 `json:"sent_segments"` // with data, retransmissions included
+	NeedlessSegments      uint32 `json:"needless_segments"` // retransmitted, and the peer said that it had them already
+	SentSegments          uint32 `json:"sent_segments"`     // with data, retransmissions included
 
 	BytesAcked    uint64 `json:"bytes_acked"`
 	BytesReceived uint64 `json:"bytes_received"`

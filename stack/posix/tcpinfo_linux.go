@@ -29,6 +29,7 @@ func tcpInfo(fd int) *stack.TCPInfo {
 		UnreadBytes:           unread,
 		Timeouts:              uint32(info.Retransmits),
 		RetransmittedSegments: info.Total_retrans,
+		NeedlessSegments:      info.Dsack_dups,
 		SentSegments:          info.Data_segs_out,
 		BytesAcked:            info.Bytes_acked,
 		BytesReceived:         info.Bytes_received,

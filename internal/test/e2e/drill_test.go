@@ -44,7 +44,7 @@ func TestDrillOfTheNetwork(t *testing.T) {
 		cause    string
 		words    string
 	}{
-		"loss":           {fault: drop("numgen random mod 100 < 8"), load: "--size 16K --depth 8", cause: "network_losing", words: "segments were retransmissions"},
+		"loss":           {fault: drop("numgen random mod 100 < 8"), load: "--size 16K --depth 8", cause: "network_losing", words: "segments had to be sent again"},
 		"MTU black hole": {fault: drop("meta length gt 1000"), load: "--size 16K", cause: "network_losing", words: "MTU"},
 		"dead path":      {fault: drop("ip protocol tcp"), load: "--size 64", cause: "network_losing", words: "its host is down, or the path is"},
 		"slow link": {fault: strings.Fields("tc qdisc add dev cable root tbf rate 8mbit burst 20k limit 2m"), onClient: true,

@@ -36,7 +36,9 @@ func (h *Monitor) NoteTCP(tcp *stack.TCPInfo, now time.Duration) {
 	if l.looked = now; tcp == nil {
 		return
 	}
-	sent, resent := tcp.SentSegments-l.sent, tcp.RetransmittedSegments-l.resent
+	// A busy host acknowledges late, and TCP then resends what was never lost.
+	lost := tcp.RetransmittedSegments - tcp.NeedlessSegments
+	sent, resent := tcp.SentSegments-l.sent, uint32(max(int32(lost-l.resent), 0))
 	if l.opened != 0 && sent < enoughSegments && now-l.opened < longestWindow {
 		return
 	}
@@ -45,7 +47,7 @@ func (h *Monitor) NoteTCP(tcp *stack.TCPInfo, now time.Duration) {
 	} else if !h.Losing(now) {
 		l.since = l.opened
 	}
-	l.opened, l.sent, l.resent, l.lastSent, l.lastResent = now, tcp.SentSegments, tcp.RetransmittedSegments, sent, resent
+	l.opened, l.sent, l.resent, l.lastSent, l.lastResent = now, tcp.SentSegments, lost, sent, resent
 }
 
 // Losing reports whether the link has lately lost packets.
@@ -55,7 +57,7 @@ func (h *Monitor) Losing(now time.Duration) bool {
 
 func (r *Report) lossFinding(name string) stack.Finding {
 	return finding(stack.NetworkLosing, clock.Age(r.Now, r.loss.since),
-		fmt.Sprintf("The path to %s loses packets: %d of the last %d TCP segments were retransmissions.", name, r.loss.lastResent, r.loss.lastSent),
+		fmt.Sprintf("The path to %s loses packets: %d of the last %d TCP segments had to be sent again.", name, r.loss.lastResent, r.loss.lastSent),
 		"Look at the error and drop counters of the interfaces and switches on the way. `msgr-bench mesh` shows which host or link it is.")
 }
 
