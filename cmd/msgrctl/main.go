@@ -43,6 +43,7 @@ func newRootCommand() *cobra.Command {
 		newConfigCommand(),
 		newRouterCommand(),
 		newDoctorCommand(),
+		newPingCommand(),
 	)
 	return root
 }
