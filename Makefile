@@ -9,7 +9,7 @@ STRESS := -short -count=5 ./messenger ./stack/... ./internal/bench/load
 
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build test race one-core lab vet lint cross fuzz stress simulate ceph-latest generate bench release install-check
+.PHONY: build test race one-core lab vet lint cross fuzz stress simulate mesh ceph-latest generate bench release install-check
 
 build: ## the two programs, in bin/
 	go build -o bin/ ./cmd/...
@@ -51,6 +51,10 @@ stress: ## go test STRESS, with goroutines that stall at random
 
 simulate: ## the simulations at length, in two halves side by side
 	printf '%s\n' 1 50001 | GOMAXPROCS=2 xargs -P 2 -n 1 go test ./messenger -run Simulation -timeout 2h -seeds 50000 -seed
+
+mesh: ## msgr-bench mesh on 16 network namespaces, one lossy and one with a wrong MTU; plots bin/mesh.svg
+	mkdir -p bin
+	MSGR_TEST_STRICT=1 go test -count=1 -v ./internal/test/e2e -run '^TestMeshNamesALossyHostAndAWrongMTU$$' -mesh-hosts 16 -mesh-plot $(CURDIR)/bin/mesh.svg
 
 ceph-latest: ## both roles against the newest Ceph that Debian has
 	MSGR_TEST_STRICT=1 scripts/ceph-latest bin/ceph-latest \

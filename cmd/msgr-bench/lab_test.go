@@ -45,6 +45,24 @@ func acrossTheLink(t *testing.T) string {
 		" --connect " + strings.TrimPrefix(server.Greeting, "listening on ")
 }
 
+func TestLabMeshCrossesTheLinkBothWays(t *testing.T) {
+	addr0, addr1 := testenv.Lab(t)
+	var hosts []string
+	for _, addr := range []string{addr0, addr1} {
+		cmd := command(t, fmt.Sprintf("server --child --stack rdma --set ms_bind_before_connect=true --set public_addr=%s --mesh-allow %s,%s", addr, addr0, addr1))
+		server, err := child.Start(t.Context(), cmd)
+		if err != nil {
+			t.Fatalf("%v\n%s", err, cmd.Stderr)
+		}
+		defer server.Stop() //nolint:errcheck // acrossTheLink checks how a server ends
+		hosts = append(hosts, strings.TrimPrefix(server.Greeting, "listening on "))
+	}
+	got := output(t, command(t, "mesh --stack rdma --size 256K --timeout 1m --hosts "+strings.Join(hosts, ",")))
+	if want := "2 of 2 pairs work, over rdma/ibverbs."; !strings.Contains(got, want) {
+		t.Errorf("got %s, want %q in it", got, want)
+	}
+}
+
 func TestLabBareCommandMeasuresTheDeviceToo(t *testing.T) {
 	testenv.Lab(t)
 	table := output(t, command(t, "--rounds 1 --count 20"))

@@ -33,7 +33,7 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRunCommand(), newServerCommand(), newClientCommand(), newSweepCommand(), newCompareCommand())
+	root.AddCommand(newRunCommand(), newServerCommand(), newClientCommand(), newSweepCommand(), newCompareCommand(), newMeshCommand())
 	for _, cmd := range append(root.Commands(), root) {
 		complete(cmd, "stack", "posix", "rdma")
 		complete(cmd, "mode", "async", "call", "stream")

@@ -15,7 +15,9 @@ import (
 	"github.com/asyncmsgr/msgr/internal/bench/cephping"
 	"github.com/asyncmsgr/msgr/internal/bench/child"
 	"github.com/asyncmsgr/msgr/internal/bench/load"
+	"github.com/asyncmsgr/msgr/internal/bench/mesh"
 	"github.com/asyncmsgr/msgr/internal/bench/report"
+	"github.com/asyncmsgr/msgr/internal/ping"
 )
 
 // drainTime is how long a server that is told to end may go on answering.
@@ -25,6 +27,7 @@ type serverFlags struct {
 	sources      config.Sources
 	listen       string
 	handlerDelay time.Duration
+	meshAllow    []string
 	json, child  bool
 	profile      profile
 }
@@ -43,7 +46,7 @@ func newServerCommand() *cobra.Command {
 
 	cmd := &cobra.Command{
 		Use:   "server --listen HOST:PORT",
-		Short: "Answer clients, and `ceph ping`, until SIGTERM",
+		Short: "Answer clients and pings until SIGTERM",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			clientsOwn.VisitAll(func(flag *pflag.Flag) {
@@ -59,6 +62,7 @@ func newServerCommand() *cobra.Command {
 	f.profile.add(set)
 	set.StringVar(&f.listen, "listen", "", "`HOST:PORT` to listen on; port 0 picks one (default: public_addr)")
 	set.DurationVar(&f.handlerDelay, "handler-delay", 0, "time that the handler spends on each request")
+	set.StringArrayVar(&f.meshAllow, "mesh-allow", nil, "take orders from mesh to test the hosts in `CIDR`, or in several with commas (default: take none)")
 	set.BoolVar(&f.json, "json", false, "print the address as a JSON object")
 	set.BoolVar(&f.child, "child", false, "end when standard input does")
 	set.Lookup("child").Hidden = true
@@ -74,6 +78,10 @@ func (f *serverFlags) serve(cmd *cobra.Command) error {
 	if f.handlerDelay < 0 {
 		return fmt.Errorf("--handler-delay %v: use 0 or more", f.handlerDelay)
 	}
+	allow, err := mesh.ParseRanges(f.meshAllow)
+	if err != nil {
+		return fmt.Errorf("--mesh-allow: %w", err)
+	}
 	cfg, err := config.Load(f.sources)
 	if err != nil {
 		return err
@@ -82,13 +90,15 @@ func (f *serverFlags) serve(cmd *cobra.Command) error {
 		return errors.New("say where to listen: --listen HOST:PORT, or the option public_addr")
 	}
 	server := load.NewServer(f.handlerDelay, bytesOption(cfg, maxMessageOption))
+	agent := &mesh.Agent{Allow: allow, Config: cfg}
 	service, err := cfg.Start(config.Program{
-		Handler: cephping.Handler(cfg.Name(), server.Handle), OnEvent: server.OnEvent, Policy: server.Policy,
+		Handler: cephping.Handler(cfg.Name(), ping.Handler(agent.Handler(server.Handle))), OnEvent: server.OnEvent, Policy: server.Policy,
 	})
 	if err != nil {
 		return err
 	}
 	defer service.Close()
+	agent.Stack = service.Stack
 
 	var addr net.Addr
 	if f.listen == "" {

@@ -28,6 +28,10 @@ func CheckPath(path string) error {
 
 // save writes the panels to one file, in rows of the given length.
 func save(path string, panels []*plot.Plot, columns int) error {
+	return saveSized(path, panels, columns, vg.Point{X: panelWidth, Y: panelHeight})
+}
+
+func saveSized(path string, panels []*plot.Plot, columns int, size vg.Point) error {
 	if err := CheckPath(path); err != nil {
 		return err
 	}
@@ -36,7 +40,7 @@ func save(path string, panels []*plot.Plot, columns int) error {
 	}
 	columns = min(columns, len(panels))
 	rows := (len(panels) + columns - 1) / columns
-	width, height := panelWidth*vg.Length(columns), panelHeight*vg.Length(rows)
+	width, height := size.X*vg.Length(columns), size.Y*vg.Length(rows)
 	var canvas vg.CanvasWriterTo = vgsvg.New(width, height)
 	if strings.EqualFold(filepath.Ext(path), ".png") {
 		canvas = vgimg.PngCanvas{Canvas: vgimg.NewWith(vgimg.UseWH(width, height), vgimg.UseDPI(120))}

@@ -8,6 +8,9 @@ import (
 	"github.com/asyncmsgr/msgr/internal/bench/load"
 )
 
+// SharedMemoryNote goes under any figures from the shm provider.
+const SharedMemoryNote = "shm is shared memory on this host. Its figures say nothing about an RDMA card."
+
 // Summary returns one table of medians, and under it what its reader should know.
 func Summary(results []load.Result) string {
 	table := NewTable("<stack", "<provider", "<size x depth", Rate.Name, "", Throughput.Name, P50.Name, P99.Name, P999.Name, CPU.Name)
@@ -23,7 +26,7 @@ func Summary(results []load.Result) string {
 			median(Throughput), median(P50), median(P99), median(P999), median(CPU))
 		switch reason := g.Rounds[0].Reason; {
 		case g.Provider == "shm":
-			note("shm is shared memory on this host. Its figures say nothing about an RDMA card.")
+			note(SharedMemoryNote)
 		case g.Stack == "rdma" && strings.Contains(g.Provider, "tcp"):
 			note("The RDMA stack fell back to TCP: " + reason)
 		case reason != "":
