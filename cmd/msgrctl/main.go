@@ -47,6 +47,7 @@ func newRootCommand() *cobra.Command {
 		newConfigCommand(),
 		newRouterCommand(),
 		newDoctorCommand(),
+		newPingCommand(),
 	)
 	return root
 }
