@@ -44,8 +44,8 @@ func whyStuck(before, after messenger.ConnDump, size int) string {
 
 // resentPercent takes every segment to be full, as those of large messages are.
 func resentPercent(before, after *stack.TCPInfo) float64 {
-	resent := float64(after.RetransmittedSegments - before.RetransmittedSegments)
-	// The kernel resends a segment or two whenever an acknowledgement is late.
+	resent := float64(after.RetransmittedSegments-before.RetransmittedSegments) - float64(after.NeedlessSegments-before.NeedlessSegments)
+	// The peer may not yet have said that the last segment or two were needless.
 	const noise = 2
 	if resent <= noise {
 		return 0

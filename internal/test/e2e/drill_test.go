@@ -47,6 +47,8 @@ func TestDrillOfTheNetwork(t *testing.T) {
 		"loss":           {fault: drop("numgen random mod 100 < 8"), load: "--size 16K --depth 8", cause: "network_losing", words: "segments had to be sent again"},
 		"MTU black hole": {fault: drop("meta length gt 1000"), load: "--size 16K", cause: "network_losing", words: "MTU"},
 		"dead path":      {fault: drop("ip protocol tcp"), load: "--size 64", cause: "network_losing", words: "its host is down, or the path is"},
+		"own firewall": {fault: []string{"nft", "add table ip t; add chain ip t c { type filter hook output priority 0; }; add rule ip t c meta length gt 1000 drop"},
+			onClient: true, load: "--size 16K", cause: "network_losing", words: "do not leave this host"},
 		"slow link": {fault: strings.Fields("tc qdisc add dev cable root tbf rate 8mbit burst 20k limit 2m"), onClient: true,
 			load: "--size 1M --depth 8", cause: "network_slow", words: "The peer has room for more"},
 	} {

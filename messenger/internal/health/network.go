@@ -85,6 +85,19 @@ func blackHoleFinding(name string, tcp *stack.TCPInfo, lasted time.Duration) sta
 	return finding(stack.NetworkLosing, lasted, detail, advice)
 }
 
+// droppedHere reports whether this host's own interface refuses a segment.
+// The kernel counts that one as unsent, so it never times out.
+func droppedHere(tcp *stack.TCPInfo) bool {
+	return tcp != nil && tcp.UnsentBytes > 0 && tcp.UnackedSegments == 0 && tcp.PeerWindow >= 2*tcp.SegmentSize &&
+		time.Duration(tcp.LastSendMillis)*time.Millisecond >= StallAge
+}
+
+func droppedHereFinding(name string, tcp *stack.TCPInfo) stack.Finding {
+	return finding(stack.NetworkLosing, time.Duration(tcp.LastSendMillis)*time.Millisecond,
+		fmt.Sprintf("Packets to %s do not leave this host, though the peer has room for them.", name),
+		fmt.Sprintf("Look at this host's firewall and interface, and compare the MTU at both ends of its link; segments here have %d bytes.", tcp.SegmentSize))
+}
+
 // linkIsTheLimit reports whether the kernel holds bytes that the peer has room for.
 func linkIsTheLimit(tcp *stack.TCPInfo) bool {
 	return tcp != nil && tcp.UnsentBytes > 0 && tcp.UnackedSegments > 0 &&

@@ -113,6 +113,8 @@ func (r *Report) peerFindings(c Subject) (findings []stack.Finding) {
 	switch {
 	case blackHole(tcp) && (!r.Losing(r.Now) || silent >= 2*StallAge):
 		return []stack.Finding{blackHoleFinding(name, tcp, max(notReading, midMessage, unanswered, StallAge))}
+	case droppedHere(tcp):
+		return []stack.Finding{droppedHereFinding(name, tcp)}
 	case r.Losing(r.Now):
 		findings = append(findings, r.lossFinding(name))
 	case how != "" && linkIsTheLimit(tcp):
