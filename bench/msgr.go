@@ -7,6 +7,7 @@ import (
 
 	"github.com/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/msgr/internal/bench/load"
+	"github.com/asyncmsgr/msgr/internal/test/testca"
 )
 
 // msgrContender is `msgr-bench run`: the public API, with default options.
@@ -29,6 +30,20 @@ func secureContender() *contender {
 		result, err := r.runMsgr(ctx, w, "run", "--set=keyring="+path)
 		if err == nil && result.Security != "secure" {
 			err = fmt.Errorf("the connection was in mode %q, not secure", result.Security)
+		}
+		return result, err
+	}}
+}
+
+func tlsContender() *contender {
+	return &contender{name: "tls", title: "msgr posix, TLS", ours: true, run: func(ctx context.Context, r *rig, w workload) (load.Result, error) {
+		var flags []string
+		for _, option := range testca.Options(testca.New().Issue(r.dir, "127.0.0.1")) {
+			flags = append(flags, "--set="+option)
+		}
+		result, err := r.runMsgr(ctx, w, "run", flags...)
+		if err == nil && result.Security != "tls" {
+			err = fmt.Errorf("the connection was in mode %q, not tls", result.Security)
 		}
 		return result, err
 	}}

@@ -4,6 +4,7 @@ var (
 	msgrPosix  = msgrContender("posix", "msgr posix")
 	msgrCall   = msgrContender("call", "msgr posix, Call", "--mode=call")
 	msgrSecure = secureContender()
+	msgrTLS    = tlsContender()
 	msgrShm    = msgrContender("shm", "msgr rdma on shm", "--stack=rdma", "--set=ms_async_rdma_provider=shm")
 	shmCall    = msgrContender("shm-call", "msgr rdma on shm, Call", "--mode=call", "--stack=rdma", "--set=ms_async_rdma_provider=shm")
 
@@ -41,7 +42,7 @@ func speedSuite() suite {
 	var s suite
 	for _, w := range standardWorkloads {
 		for _, c := range []*contender{
-			msgrPosix, netConn, netCRC, netInline, gnetLoop, grpcStream, msgrSecure, msgrCall, grpcUnary, drpcUnary, natsBroker, ucxTCP, msgrShm, shmCall, ucxShm,
+			msgrPosix, netConn, netCRC, netInline, gnetLoop, grpcStream, msgrSecure, msgrTLS, msgrCall, grpcUnary, drpcUnary, natsBroker, ucxTCP, msgrShm, shmCall, ucxShm,
 		} {
 			s.addTrial(trial{c, w})
 		}

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/hostname"
 	"github.com/asyncmsgr/msgr/messenger"
 )
 
@@ -75,10 +76,7 @@ func (c *Client) hunt(ctx context.Context, lost string, rounds int) (*messenger.
 	for round := 1; ; round++ {
 		var failures []error
 		for _, addr := range c.candidates(lost) {
-			conn, err := c.subscribe(ctx, addr, patience)
-			for try := 1; try < triesWhenBroken && broke(err); try++ {
-				conn, err = c.subscribe(ctx, addr, patience)
-			}
+			conn, err := c.visit(ctx, addr, patience)
 			if err == nil {
 				return conn, nil
 			}
@@ -98,6 +96,18 @@ func (c *Client) hunt(ctx context.Context, lost string, rounds int) (*messenger.
 		}
 		patience, pause = min(2*patience, longestPatience), min(2*pause, longestPause)
 	}
+}
+
+// visit tries each address of a monitor's name.
+func (c *Client) visit(ctx context.Context, addr string, patience time.Duration) (conn *messenger.Conn, err error) {
+	err = hostname.Each(ctx, hostname.Search{Addr: addr, Patience: triesWhenBroken * patience}, func(ctx context.Context) (err error) {
+		conn, err = c.subscribe(ctx, addr, patience)
+		for try := 1; try < triesWhenBroken && broke(err); try++ {
+			conn, err = c.subscribe(ctx, addr, patience)
+		}
+		return err
+	})
+	return conn, err
 }
 
 func broke(err error) bool {

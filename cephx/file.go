@@ -2,12 +2,10 @@ package cephx
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/asyncmsgr/msgr/internal/auth"
 	"github.com/asyncmsgr/msgr/internal/denc"
@@ -38,7 +36,8 @@ func LoadKeyring(path string) (*Keyring, error) {
 }
 
 // ParseKeyring reads the text of a keyring file: for each entity a line
-// "[TYPE.ID]" and a line "key = BASE64". Other settings, such as caps, have no effect.
+// "[TYPE.ID]" and a line "key = BASE64", and during a rotation "pending key = BASE64".
+// Other settings, such as caps, have no effect. As in Ceph, of two keys for one entity the last counts.
 func ParseKeyring(text []byte) (*Keyring, error) {
 	k, err := parse(string(text))
 	if err != nil {
@@ -47,56 +46,49 @@ func ParseKeyring(text []byte) (*Keyring, error) {
 	return k, nil
 }
 
-// parse uses no INI library, because those quote a bad line, and so a key, in their errors.
 func parse(text string) (*Keyring, error) {
-	k := &Keyring{keys: map[string]auth.Key{}, file: []*string{&text}}
-	section, number := "", 0
-	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
-		number++
-		if comment := strings.IndexAny(line, "#;"); comment >= 0 {
-			line = line[:comment]
-		}
-		line = strings.TrimSpace(line)
-		name, value, _ := strings.Cut(line, "=")
-		var err error
-		switch {
-		case line == "":
-		case line[0] == '[' && line[len(line)-1] == ']':
-			section = strings.TrimSpace(line[1 : len(line)-1])
-		case section == "" || strings.Trim(value, "=") == "": // a bare key ends in "=" too
-			err = errors.New(`expected "[TYPE.ID]", and under it "key = BASE64"`)
-		case strings.EqualFold(strings.TrimSpace(name), "key"):
-			err = k.setParsed(section, strings.Trim(value, " \t\"'"))
-		}
-		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", number, err)
+	lines, err := auth.ScanKeyring(text)
+	if err != nil {
+		return nil, err
+	}
+	k := new(Keyring)
+	for i, line := range lines {
+		if err := k.take(line); err != nil {
+			return nil, fmt.Errorf("line %d: %w", i+1, err)
 		}
 	}
 	return k, nil
 }
 
-func (k *Keyring) setParsed(entity, text string) error {
-	if _, err := denc.ParseEntity(entity); err != nil {
-		return err
+// take adds a line to the end of the file.
+func (k *Keyring) take(line auth.Line) error {
+	if k.keys == nil {
+		k.keys, k.pending = map[string]auth.Key{}, map[string]auth.Line{}
 	}
-	key, err := auth.ParseKey(text)
-	if err != nil {
-		return fmt.Errorf("%q: %w", entity, err)
+	switch line.Setting {
+	case auth.SettingKey:
+		if _, err := denc.ParseEntity(line.Section); err != nil {
+			return err
+		}
+		key, err := auth.ParseKey(line.Value())
+		if err != nil {
+			return fmt.Errorf("%q: %w", line.Section, err)
+		}
+		k.keys[line.Section] = key
+	case auth.SettingPending:
+		k.pending[line.Section] = line
 	}
-	if earlier, ok := k.keys[entity]; ok && earlier.Base64() != key.Base64() {
-		return fmt.Errorf("%q has two different keys; remove the stale one", entity)
-	}
-	k.keys[entity] = key
+	k.file = append(k.file, line)
 	return nil
 }
 
 func (k *Keyring) text() []byte {
 	var text []byte
-	for _, piece := range k.file {
+	for _, line := range k.file {
 		if n := len(text); n > 0 && text[n-1] != '\n' {
 			text = append(text, '\n')
 		}
-		text = append(text, *piece...)
+		text = append(text, line.Text()...)
 	}
 	return text
 }

@@ -6,6 +6,7 @@
 package cephx
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -27,10 +28,11 @@ const (
 
 // A Keyring maps entity names, such as client.admin, to their keys. The zero
 // Keyring is empty and ready. Printing one shows its names and never a key.
-// It may be read concurrently, but not while it is added to.
+// It may be read concurrently, but not while it is changed.
 type Keyring struct {
-	keys map[string]auth.Key
-	file []*string // the pieces of its text, comments and caps included; fmt follows no pointer to a string
+	keys    map[string]auth.Key
+	pending map[string]auth.Line
+	file    []auth.Line // comments and caps included
 }
 
 // Add adds a key in the base64 form that `ceph auth get-key` prints. It fails
@@ -45,11 +47,65 @@ func (k *Keyring) Add(entity, key string) error {
 
 // Generate adds a new random key. It fails if the entity has a key already.
 func (k *Keyring) Generate(entity string, t KeyType) error {
-	key, err := auth.NewKey(uint16(t))
+	key, err := newKey(t)
 	if err != nil {
-		return fmt.Errorf("cephx: %w; use AES or AES256K", err)
+		return err
 	}
 	return k.add(entity, key)
+}
+
+func newKey(t KeyType) (auth.Key, error) {
+	key, err := auth.NewKey(uint16(t))
+	if err != nil {
+		return key, fmt.Errorf("cephx: %w; use AES or AES256K", err)
+	}
+	return key, nil
+}
+
+// GeneratePending gives an entity that has a key a second one, which is as
+// good as the first. It fails if the entity has a pending key already.
+func (k *Keyring) GeneratePending(entity string, t KeyType) error {
+	key, err := newKey(t)
+	if err != nil {
+		return err
+	}
+	at := k.keyLine(entity)
+	if at < 0 {
+		return fmt.Errorf("cephx: %q has no key to rotate; give it one first", entity)
+	}
+	if _, taken := k.pending[entity]; taken {
+		return fmt.Errorf("cephx: %s has a pending key already; commit that one, or remove its line", entity)
+	}
+	k.pending[entity] = auth.KeyLine(entity, auth.SettingPending, key)
+	k.file = slices.Insert(k.file, at+1, k.pending[entity])
+	return nil
+}
+
+// Set makes key the entity's only one, in place of any key and pending key.
+// With the result of [Keyring.PendingKey], it ends a rotation.
+func (k *Keyring) Set(entity, key string) error {
+	parsed, err := auth.ParseKey(strings.TrimSpace(key))
+	if err != nil {
+		return fmt.Errorf("cephx: set %q: %w", entity, err)
+	}
+	line := auth.KeyLine(entity, auth.SettingKey, parsed)
+	if at := k.keyLine(entity); at >= 0 {
+		k.keys[entity], k.file[at] = parsed, line
+	} else if err := k.add(entity, parsed); err != nil {
+		return err
+	} else {
+		line = k.file[len(k.file)-1]
+	}
+	delete(k.pending, entity)
+	k.file = slices.DeleteFunc(k.file, func(l auth.Line) bool {
+		return l != line && l.Section == entity && (l.Setting == auth.SettingKey || l.Setting == auth.SettingPending)
+	})
+	return nil
+}
+
+// keyLine returns where in the file the entity's first key is, or -1.
+func (k *Keyring) keyLine(entity string) int {
+	return slices.IndexFunc(k.file, func(l auth.Line) bool { return l.Section == entity && l.Setting == auth.SettingKey })
 }
 
 func (k *Keyring) add(entity string, key auth.Key) error {
@@ -62,12 +118,7 @@ func (k *Keyring) add(entity string, key auth.Key) error {
 	if _, taken := k.keys[entity]; taken {
 		return fmt.Errorf("cephx: %s has a key already; remove its section from the keyring to replace it", entity)
 	}
-	if k.keys == nil {
-		k.keys = map[string]auth.Key{}
-	}
-	k.keys[entity] = key
-	k.file = append(k.file, new(fmt.Sprintf("[%s]\n\tkey = %s\n", entity, key.Base64())))
-	return nil
+	return errors.Join(k.take(auth.HeadingLine(entity)), k.take(auth.KeyLine(entity, auth.SettingKey, key)))
 }
 
 // Key returns an entity's key in base64, as Add takes it.
@@ -77,6 +128,15 @@ func (k *Keyring) Key(entity string) (key string, ok bool) {
 		return "", false
 	}
 	return found.Base64(), true
+}
+
+// PendingKey returns an entity's pending key as the file has it, unchecked.
+func (k *Keyring) PendingKey(entity string) (key string, ok bool) {
+	line, ok := k.pending[entity]
+	if !ok {
+		return "", false
+	}
+	return line.Value(), true
 }
 
 // Entities returns the names that have a key, sorted.

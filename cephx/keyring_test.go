@@ -41,14 +41,13 @@ func TestKeyringsAsPeopleSaveThem(t *testing.T) {
 
 func TestErrorsNameTheCauseAndNeverTheKey(t *testing.T) {
 	for text, want := range map[string]string{
-		testKey:                                                `line 1: expected "[TYPE.ID]"`,
-		"[client.a]\n" + testKey:                               `line 2: expected "[TYPE.ID]"`,
-		"[client.a]\nkey " + testKey[:38]:                      `line 2: expected "[TYPE.ID]"`,
-		"[client.a]\nkey = " + testKey[:32]:                    "cut short",
-		"[client.a]\nkey = !" + testKey:                        "not base64",
-		"[client.a]\nkey = Aw" + testKey[2:]:                   "neither aes nor aes256k",
-		"[Client.a]\nkey = " + testKey:                         `"Client.a" is not TYPE.ID`,
-		"[client.a]\nkey = " + testKey + "\nkey = " + otherKey: `line 3: "client.a" has two different keys`,
+		testKey:                              `line 1: expected "[TYPE.ID]"`,
+		"[client.a]\n" + testKey:             `line 2: expected "[TYPE.ID]"`,
+		"[client.a]\nkey " + testKey[:38]:    `line 2: expected "[TYPE.ID]"`,
+		"[client.a]\nkey = " + testKey[:32]:  "cut short",
+		"[client.a]\nkey = !" + testKey:      "not base64",
+		"[client.a]\nkey = Aw" + testKey[2:]: "neither aes nor aes256k",
+		"[Client.a]\nkey = " + testKey:       `"Client.a" is not TYPE.ID`,
 	} {
 		_, err := ParseKeyring([]byte(text))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), testKey[20:30]) {
@@ -97,8 +96,54 @@ func TestWriteFileKeepsTheRestAndIsPrivate(t *testing.T) {
 	}
 }
 
+func TestRotationRewritesOnlyTheKeys(t *testing.T) {
+	const before, after = "# ours\n[client.a]\n", "caps mon = \"allow r\"\n[client.b]\nkey = " + otherKey + "\n"
+	k, err := ParseKeyring([]byte(before + "key = " + testKey + "\n" + after))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := k.GeneratePending("client.a", AES256K); err != nil {
+		t.Fatal(err)
+	}
+	for _, entity := range []string{"client.a", "client.absent"} {
+		if k.GeneratePending(entity, AES) == nil {
+			t.Errorf("%s got a pending key", entity)
+		}
+	}
+	pending, _ := k.PendingKey("client.a")
+	if got, want := string(k.text()), before+"key = "+testKey+"\n\tpending key = "+pending+"\n"+after; got != want {
+		t.Errorf("with a pending key: got %q, want %q", got, want)
+	}
+	if err := k.Set("client.a", pending); err != nil {
+		t.Fatal(err)
+	}
+	_, stillPending := k.PendingKey("client.a")
+	if got, want := string(k.text()), before+"\tkey = "+pending+"\n"+after; got != want || stillPending {
+		t.Errorf("after the commit: got %q, want %q", got, want)
+	}
+}
+
+func TestEntityListedTwiceIsReadAsCephReadsIt(t *testing.T) {
+	testenv.Need(t, "ceph-authtool")
+	path := filepath.Join(t.TempDir(), "keyring")
+	for _, between := range []string{"", "[client.a]\n", "[client.b]\nkey = " + testKey + "\n[client.a]\n"} {
+		text := []byte("[client.a]\nkey = " + testKey + "\n" + between + "key = " + otherKey + "\n[client.a]\ncaps mon = x\n")
+		if err := os.WriteFile(path, text, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		want, err := exec.Command("ceph-authtool", path, "--print-key", "-n", "client.a").Output()
+		k, parseErr := ParseKeyring(text)
+		if err != nil || parseErr != nil {
+			t.Fatal(err, parseErr)
+		}
+		if got, _ := k.Key("client.a"); got+"\n" != string(want) {
+			t.Errorf("%q: got %s, want %s", text, got, want)
+		}
+	}
+}
+
 func TestPrintingShowsNoKey(t *testing.T) {
-	k, err := ParseKeyring([]byte("[client.a]\nkey = " + testKey))
+	k, err := ParseKeyring([]byte("[client.a]\nkey = " + testKey + "\npending key = " + testKey))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -18,7 +18,7 @@ func isCephOnly(name string) bool {
 		return slices.Contains([]string{"blackhole", "compress", "crc", "die", "dpdk", "dump", "osd", "pq"}, family) ||
 			slices.Contains([]string{
 				"async_affinity_cores", "async_max_op_threads", "async_reap_threshold", "async_send_inline",
-				"async_set_affinity", "async_transport_type", "bind_ipv4", "bind_ipv6", "bind_msgr1", "bind_msgr2", "bind_port_max",
+				"async_set_affinity", "async_transport_type", "bind_msgr1", "bind_msgr2", "bind_port_max",
 				"bind_port_min", "bind_prefer_ipv4", "bind_retry_count", "bind_retry_delay", "cluster_mode", "cluster_type",
 				"connection_idle_timeout", "inject_delay_msg_type", "inject_delay_type", "inject_internal_delays",
 				"inject_network_congestion", "learn_addr_from_peer", "max_accept_failures", "mon_cluster_mode", "mon_service_mode",

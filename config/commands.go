@@ -134,7 +134,7 @@ func (r *running) diff() difference {
 	defer r.mu.Unlock()
 	c := r.config
 	d := difference{Diff: map[string]origin{}, Ignored: c.ignored()}
-	defaults := defaultSettings(nil).values()
+	defaults := c.defaults().values()
 	for name, final := range r.settings.inEffect() {
 		given := false
 		from := func(l layer) *string {
@@ -143,7 +143,7 @@ func (r *running) diff() difference {
 				return nil
 			}
 			given = true
-			return &a.text
+			return new(shown(name, a.text))
 		}
 		o := origin{defaults[name], from(c.program), from(c.file), from(c.env), from(c.set), from(r.overrides), final}
 		if given {
@@ -165,7 +165,7 @@ type description struct {
 
 func (r *running) help(_ context.Context, args admin.Args) (any, error) {
 	var all []description
-	for _, g := range defaultSettings(r.config.settings.stacks).table() {
+	for _, g := range r.config.defaults().table() {
 		for _, o := range g.options {
 			all = append(all, description{o.name, o.kind, o.allowed, o.get(), o.help, r.canChange(g)})
 		}

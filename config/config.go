@@ -16,7 +16,7 @@ import (
 
 	"github.com/spf13/viper"
 
-	"github.com/asyncmsgr/msgr/cephmon"
+	"github.com/asyncmsgr/msgr/config/internal/conffile"
 	"github.com/asyncmsgr/msgr/internal/denc"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/stack/rdma"
@@ -31,9 +31,14 @@ type Config struct {
 
 	// What each source said, for `config diff`.
 	program, file, env, set layer
+
+	// All of the file, and which of its sections are ours.
+	path    string
+	entries []conffile.Entry
+	scope   scope
 }
 
-// Load reads and checks the options, and opens nothing but sources.File. An
+// Load reads and checks the options, and starts nothing. An
 // unknown option or a bad value is an error that says where it stands. Keys of
 // other programs in the file, Ceph's included, are ignored.
 func Load(sources Sources) (*Config, error) {
@@ -49,17 +54,17 @@ func load(sources Sources) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := defaultSettings(maps.Clone(sources.Stacks))
+	s := defaultSettings(maps.Clone(sources.Stacks), sources.Options)
 	if err := s.checkOwnStacks(); err != nil {
 		return nil, err
 	}
-	c := &Config{name: entity.String(), settings: s}
-	for _, o := range s.options() {
-		c.names = append(c.names, o.name)
+	c := &Config{name: entity.String(), settings: s, path: sources.File}
+	if c.names, err = s.checkNames(); err != nil {
+		return nil, err
 	}
 	var errs [4]error
 	c.program, errs[0] = readPairs(sources.Defaults, "the program's defaults", c.names)
-	c.file, errs[1] = readFile(sources.File, entity, c.names)
+	c.file, errs[1] = c.readFile(entity)
 	c.env, errs[2] = readEnvironment(c.names)
 	c.set, errs[3] = readPairs(sources.Set, "command line", c.names)
 	if err := errors.Join(errs[:]...); err != nil {
@@ -68,7 +73,7 @@ func load(sources Sources) (*Config, error) {
 	if err := c.assign(newVariables(entity, sources.File, c.file)); err != nil {
 		return nil, err
 	}
-	return c, nil
+	return c, c.checkStrayKeyrings()
 }
 
 // layered stacks the sources. Viper is given assignments, not values, since
@@ -120,7 +125,7 @@ func (c *Config) assign(vars variables) error {
 	if err := s.complete(); err != nil {
 		return err
 	}
-	if s.keyring == "" && s.allowsCephx() {
+	if s.keyring == "" && !s.hasOwnKey() && s.allowsCephx() {
 		s.keyring, err = vars.expand(cephKeyrings)
 	}
 	return err
@@ -128,6 +133,15 @@ func (c *Config) assign(vars variables) error {
 
 func badValue(option, text string, why error) error {
 	return fmt.Errorf("%s cannot be %.80q: %w", option, text, why)
+}
+
+// defaults returns the settings as they are before any source.
+func (c *Config) defaults() *settings {
+	s := defaultSettings(c.settings.stacks, nil)
+	for _, o := range c.settings.own {
+		s.own = append(s.own, ownOption{o.flag, o.flag.DefValue})
+	}
+	return s
 }
 
 // ignored returns the file's ms_ keys that mean nothing to us, sorted.
@@ -149,14 +163,6 @@ func (c *Config) Name() string { return c.name }
 // in seconds. It does not follow a Service's `config set`.
 func (c *Config) Values() map[string]string { return c.settings.inEffect() }
 
-// Monitors returns the addresses in mon_host, for [cephmon.Dial].
-func (c *Config) Monitors() ([]string, error) {
-	if c.settings.monHost == "" {
-		return nil, errors.New("config: mon_host is not set; give the cluster's ceph.conf, or set it to the monitors' addresses")
-	}
-	return cephmon.ParseMonHost(c.settings.monHost)
-}
-
 // MessengerOptions reads the keyring, and returns the options of a Messenger
 // that the caller makes itself. Their Policy is lossy, and Stack is left for
 // [Config.NewStack].
@@ -170,7 +176,7 @@ func (c *Config) MessengerOptions() (messenger.Options, error) {
 		o.Advertise = s.publicAddr
 	}
 	var err error
-	if o.Security.Keyring, err = s.loadKeyring(); err != nil {
+	if o.Security.Keyring, err = c.loadKeyring(); err != nil {
 		return messenger.Options{}, fmt.Errorf("config: %w", err)
 	}
 	return o, nil

@@ -53,7 +53,7 @@ func optionsPage() string {
 
 [Configuration](configuration.md) says where options go, and how each type is written. A time is in seconds.
 `
-	for _, g := range defaultSettings(nil).table() {
+	for _, g := range defaultSettings(nil, nil).table() {
 		page += "\n## " + g.title + "\n"
 		if g.live {
 			page += "\n`config set` changes these in a running service, on open connections too.\n"

@@ -151,7 +151,7 @@ func FuzzLoad(f *testing.F) {
 		if err != nil {
 			return
 		}
-		again, values := defaultSettings(nil), c.Values()
+		again, values := defaultSettings(nil, nil), c.Values()
 		for _, o := range again.options() {
 			shown := values[o.name]
 			if err := o.set(shown); err != nil || o.get() != shown {

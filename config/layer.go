@@ -57,30 +57,29 @@ func readEnvironment(names vocabulary) (layer, error) {
 	return l, errors.Join(errs...)
 }
 
-// readFile returns every key that a file gives entity, other programs' too.
-func readFile(path string, entity denc.Entity, names vocabulary) (layer, error) {
-	if path == "" {
+// readFile returns every key that the file gives our entity, other programs' too.
+func (c *Config) readFile(entity denc.Entity) (_ layer, err error) {
+	if c.path == "" {
 		return layer{}, nil
 	}
-	entries, err := conffile.Read(path)
-	if err != nil {
+	if c.entries, err = conffile.Read(c.path); err != nil {
 		return nil, err
 	}
-	sections := newScope(entity, entries)
-	l, ranks := layer{}, map[string]int{}
+	c.scope = newScope(entity, c.entries)
+	l, ranks, names := layer{}, map[string]int{}, c.names
 	var errs []error
-	for _, e := range entries {
-		name, where := optionName(e.Key), path
-		if e.Line > 0 {
-			where = fmt.Sprintf("%s:%d", path, e.Line)
+	for _, e := range c.entries {
+		name, where := optionName(e.Key), place(c.path, e)
+		if isOthersKey(name, e) {
+			continue
 		}
 		var problem error
-		if rank := sections.rank(e.Section); rank == notOurs {
-			problem = checkStray(e.Section, name, names)
+		if rank := c.scope.rank(e.Section); rank == notOurs {
+			problem = checkStray(e, name, names)
 		} else if problem = checkKey(e, name, names); problem == nil && rank >= ranks[name] {
 			// Only ceph.conf has an order, in which the last wins.
 			if earlier, twice := l[name]; twice && rank == ranks[name] && e.Line == 0 && earlier.text != e.Value && names.has(name) {
-				problem = fmt.Errorf("%s is given twice, as %.80q and %.80q", name, earlier.text, e.Value)
+				problem = fmt.Errorf("%s is given twice, as %.80q and %.80q", name, shown(name, earlier.text), shown(name, e.Value))
 			}
 			l[name], ranks[name] = assignment{e.Value, where}, rank
 		}
@@ -100,6 +99,27 @@ func readFile(path string, entity denc.Entity, names vocabulary) (layer, error) 
 }
 
 const mostErrors = 10
+
+func place(path string, e conffile.Entry) string {
+	if e.Line > 0 {
+		return fmt.Sprintf("%s:%d", path, e.Line)
+	}
+	return path
+}
+
+// isOthersKey finds the plain words key and keyfile where another program has a use of its own for them.
+func isOthersKey(name string, e conffile.Entry) bool {
+	placed := !e.Branch && (isEntitySection(e.Section) || strings.EqualFold(e.Section, "global"))
+	return (name == "key" || name == "keyfile" && !placed) && !asksForAuth(name, e)
+}
+
+// shown is an option's text as it may be printed.
+func shown(option, text string) string {
+	if option == "key" {
+		return hide(text)
+	}
+	return text
+}
 
 func checkKey(e conffile.Entry, name string, names vocabulary) error {
 	if names.has(name) && e.Branch {

@@ -1,13 +1,17 @@
 package config
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 
 	"github.com/asyncmsgr/msgr/admin"
+	"github.com/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/msgr/perfcounters"
+	"github.com/asyncmsgr/msgr/stack/mtls"
 	"github.com/asyncmsgr/msgr/stack/router"
 )
 
@@ -16,6 +20,7 @@ import (
 type Router struct {
 	server *router.Server
 	parts  parts
+	keys   reloader
 }
 
 // StartRouter runs the router that the ms_router_ options describe, until the
@@ -37,6 +42,9 @@ func (r *Router) start(ctx context.Context, c *Config, logger *slog.Logger) (err
 	o := s.router
 	o.MaxHandshakes, o.HandshakeTimeout = s.messenger.MaxHandshakes, s.messenger.HandshakeTimeout
 	o.Counters, o.Logger = new(perfcounters.Registry), logger
+	if o.TLS, o.Keyring, err = c.routerDemands(logger); err != nil {
+		return err
+	}
 	if o.Stack, err = s.newStack(s.stackType, o.Counters, logger); err != nil {
 		return err
 	}
@@ -51,12 +59,44 @@ func (r *Router) start(ctx context.Context, c *Config, logger *slog.Logger) (err
 		return err
 	}
 	r.parts.add(r.server)
+	if r.keys.config = c; o.Keyring != nil {
+		r.keys.take = r.server.SetKeyring
+	}
 
-	commands := append(configCommands(c, nil), admin.Command{
+	commands := append(configCommands(c, nil), r.keys.command(), admin.Command{
 		Prefix: "router dump", Help: "show the pool, each source's credits, and each stream",
 		Run: admin.Snapshot(r.server.Dump),
 	})
 	return r.parts.publish(c, o.Counters, r.server.Diagnose, commands, logger)
+}
+
+// routerDemands returns what sources must show. A keyring alone demands nothing,
+// since a router often shares its file with the services behind it.
+func (c *Config) routerDemands(logger *slog.Logger) (tls *mtls.Credentials, keyring *cephx.Keyring, err error) {
+	s := c.settings
+	if tls, err = s.loadTLS(logger); err != nil {
+		return nil, nil, err
+	}
+	if !s.routerNeedsKey {
+		if tls == nil && s.allowsCephx() && !c.isGiven("ms_router_require_key") {
+			cmp.Or(logger, slog.Default()).Warn("this router serves anyone who reaches it, although cephx is configured",
+				"advice", "set ms_router_require_key to true, or to false if that is meant")
+		}
+		return tls, nil, nil
+	}
+	if keyring, err = c.loadKeyring(); err != nil {
+		return nil, nil, fmt.Errorf("config: %w", err)
+	} else if keyring == nil {
+		return nil, nil, errors.New("config: ms_router_require_key needs a keyring, and auth_service_required = cephx")
+	}
+	return tls, keyring, nil
+}
+
+// ReloadKeyring reads the keyring again, and gives it to [router.Server.SetKeyring].
+// On an error nothing changes.
+func (r *Router) ReloadKeyring() error {
+	_, err := r.keys.reload()
+	return err
 }
 
 // Addr returns the address at which the Router accepts sources.

@@ -1,24 +1,20 @@
 package config
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
-	"io/fs"
+	"log/slog"
 	"slices"
-	"strings"
 
-	"github.com/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/stack/mtls"
 )
-
-// cephKeyrings is where Ceph looks, so a cluster's ceph.conf seldom says.
-const cephKeyrings = "/etc/ceph/$cluster.$name.keyring,/etc/ceph/$cluster.keyring,/etc/ceph/keyring,/etc/ceph/keyring.bin"
 
 // completeSecurity spells out what the messenger would make of empty lists.
 func (s *settings) completeSecurity() {
 	sec := &s.messenger.Security
 	fallback := messenger.AuthNone
-	if s.keyring != "" || s.insistsOnCephx() {
+	if s.keyring != "" || s.hasOwnKey() || s.routerNeedsKey || s.insistsOnCephx() {
 		fallback = messenger.AuthCephx
 	}
 	complete := func(auths *[]messenger.Auth, modes *[]messenger.Mode) {
@@ -49,21 +45,27 @@ func (s *settings) insistsOnCephx() bool {
 	return insists(s.messenger.Security.DialAuth) || insists(s.messenger.Security.ListenAuth)
 }
 
-// loadKeyring returns nil if no key is needed, or if none is found and both
-// roles can do without.
-func (s *settings) loadKeyring() (*cephx.Keyring, error) {
-	if !s.allowsCephx() {
+func (s *settings) usesTLS() bool { return s.tls.Cert != "" }
+
+func (s *settings) checkTLS() error {
+	t := &s.tls
+	if given := []string{t.Cert, t.Key, t.CA}; slices.Contains(given, "") && (cmp.Or(given...) != "" || len(t.Names) > 0) {
+		missing := []string{"ms_tls_cert", "ms_tls_key", "ms_tls_ca"}[slices.Index(given, "")]
+		return fmt.Errorf("%s is not set, and TLS needs all of ms_tls_cert, ms_tls_key and ms_tls_ca", missing)
+	}
+	return nil
+}
+
+// loadTLS returns nil without the ms_tls_ options.
+func (s *settings) loadTLS(logger *slog.Logger) (*mtls.Credentials, error) {
+	if !s.usesTLS() {
 		return nil, nil
 	}
-	for _, path := range strings.FieldsFunc(s.keyring, func(r rune) bool { return r == ',' || r == ';' }) {
-		keyring, err := cephx.LoadKeyring(strings.TrimSpace(path))
-		if !errors.Is(err, fs.ErrNotExist) {
-			return keyring, err
-		}
+	files := s.tls
+	files.Logger = logger
+	credentials, err := mtls.FromFiles(files)
+	if err != nil {
+		return nil, fmt.Errorf("config: %w", err)
 	}
-	if s.insistsOnCephx() {
-		return nil, fmt.Errorf("cephx is required, but no keyring is at %q: %w; set keyring, or make one with `msgrctl keygen`",
-			s.keyring, fs.ErrNotExist)
-	}
-	return nil, nil
+	return credentials, nil
 }

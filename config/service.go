@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/asyncmsgr/msgr/admin"
+	"github.com/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack"
@@ -39,6 +40,7 @@ type Service struct {
 
 	listenAddr string
 	parts      parts
+	keys       reloader
 }
 
 // Start returns a running Service, which the caller must close.
@@ -56,13 +58,11 @@ func (s *Service) start(c *Config, p Program) error {
 	if err != nil {
 		return err
 	}
-	direct, err := c.settings.newStack(c.settings.stackType, s.Counters, p.Logger)
+	l, err := c.newLayers(o.Security.Keyring, s.Counters, p.Logger)
 	if err != nil {
 		return err
 	}
-	if s.Stack, err = c.settings.throughRouters(direct); err != nil {
-		return err
-	}
+	s.Stack = l.top
 	s.parts.add(s.Stack)
 
 	o.Stack, o.Handler, o.OnEvent, o.Counters, o.Logger = s.Stack, p.Handler, p.OnEvent, s.Counters, p.Logger
@@ -73,12 +73,21 @@ func (s *Service) start(c *Config, p Program) error {
 		return err
 	}
 	s.parts.add(s.Messenger)
+	c.warnOfService(cmp.Or(p.Logger, slog.Default()), o.Security.Keyring)
+	if s.keys.config = c; o.Security.Keyring != nil {
+		s.keys.take = func(keyring *cephx.Keyring) error {
+			if err := s.Messenger.SetKeyring(keyring); err != nil {
+				return err
+			}
+			return l.showRouters(keyring)
+		}
+	}
 
 	dump := admin.Command{
 		Prefix: "messenger dump", Help: "show each connection's state and queues, and the stack's",
-		Run: admin.Snapshot(func() messengerDump { return messengerDump{s.Messenger.Dump(), rdmaDump(direct)} }),
+		Run: admin.Snapshot(func() messengerDump { return messengerDump{s.Messenger.Dump(), rdmaDump(l.direct)} }),
 	}
-	commands := slices.Concat([]admin.Command{dump}, configCommands(c, s.Messenger), p.Commands)
+	commands := slices.Concat([]admin.Command{dump, s.keys.command()}, configCommands(c, s.Messenger), p.Commands)
 	return s.parts.publish(c, s.Counters, s.Messenger.Diagnose, commands, p.Logger)
 }
 
@@ -100,6 +109,13 @@ func (s *Service) Listen(ctx context.Context) (net.Addr, error) {
 		return nil, errors.New("config: public_addr is not set; give the HOST:PORT to listen on")
 	}
 	return s.Messenger.Listen(ctx, s.listenAddr)
+}
+
+// ReloadKeyring reads the keyring again, and gives it to [messenger.Messenger.SetKeyring].
+// On an error nothing changes.
+func (s *Service) ReloadKeyring() error {
+	_, err := s.keys.reload()
+	return err
 }
 
 // MetricsAddr returns the address that serves /metrics, or nil if there is none.

@@ -189,7 +189,7 @@ func TestConfigCommands(t *testing.T) {
 		`"ms_inject_delay_max":{"default":"1","override":"20 ms","final":"0.02"},`+
 		`"ms_tcp_rcvbuf":{"default":"0","program":"1K","file":"64K","env":"128K","final":"131072"}},"ignored":["ms_crc_header"]}`)
 	for words, want := range map[string]syscall.Errno{
-		"config get key":                    syscall.ENOENT,
+		"config get fsid":                   syscall.ENOENT,
 		"config help ms_typ":                syscall.ENOENT,
 		"config set ms_type rdma":           syscall.EPERM,
 		"config unset ms_type":              syscall.EPERM,

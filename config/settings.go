@@ -2,14 +2,20 @@ package config
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
+	"github.com/spf13/pflag"
+
 	"github.com/asyncmsgr/msgr/admin"
+	"github.com/asyncmsgr/msgr/internal/hostname"
 	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/stack/mtls"
 	"github.com/asyncmsgr/msgr/stack/posix"
 	"github.com/asyncmsgr/msgr/stack/rdma"
 	"github.com/asyncmsgr/msgr/stack/router"
@@ -19,13 +25,19 @@ import (
 // zero means what the option's help says, not "the default"; the methods that
 // hand them out translate.
 type settings struct {
-	stacks map[string]StackFunc // the program's own
+	// The program's own.
+	stacks map[string]StackFunc
+	own    []ownOption
 
 	stackType, nextStackType string
 	publicAddr, bindAddr     string
 	bindBeforeConnect        bool
 	routers                  []string
-	monHost, keyring         string
+	bindIPv4, bindIPv6       bool
+	dialFrom                 netip.Addr
+	monHost, monHostOverride string
+	keyring, key, keyFile    string
+	routerNeedsKey           bool
 	adminSocket              string
 	metricsListen            string
 	routerListen             string
@@ -37,11 +49,12 @@ type settings struct {
 	posix     posix.Options
 	rdma      rdma.Options
 	router    router.Options
+	tls       mtls.Files
 }
 
-func defaultSettings(stacks map[string]StackFunc) *settings {
+func defaultSettings(stacks map[string]StackFunc, own *pflag.FlagSet) *settings {
 	s := &settings{
-		stacks: stacks, stackType: posixStack, noDelay: true, dataCRC: true,
+		stacks: stacks, own: ownOptions(own), bindIPv4: true, bindIPv6: true, stackType: posixStack, noDelay: true, dataCRC: true,
 		admin: admin.Options{Mode: 0o600},
 		messenger: messenger.Options{
 			HandshakeTimeout: 10 * time.Second, MaxHandshakes: 1024, MaxConns: 65536,
@@ -72,14 +85,11 @@ func (s *settings) complete() error {
 		}
 	}
 	effective, err := s.rdmaOptions().Effective()
-	errs := []error{err}
+	errs := []error{err, s.checkTLS(), s.findDialFrom()}
 	s.router.PeerBufferCredits = cmp.Or(s.router.PeerBufferCredits, min(effective.PeerCredits, s.router.Buffers))
 	if s.router.PeerBufferCredits > s.router.Buffers {
 		errs = append(errs, fmt.Errorf("ms_router_peer_buffer_credits is %d, more than the pool of ms_router_buffers, %d",
 			s.router.PeerBufferCredits, s.router.Buffers))
-	}
-	if s.bindBeforeConnect && s.listenAddr() != "" && !s.dialFrom().IsValid() {
-		errs = append(errs, fmt.Errorf("ms_bind_before_connect needs an IP address to listen on, not %q", s.listenAddr()))
 	}
 	return errors.Join(errs...)
 }
@@ -91,12 +101,20 @@ func cutAnyPort(addr string) (host string, found bool) {
 
 func (s *settings) listenAddr() string { return cmp.Or(s.bindAddr, s.publicAddr) }
 
-func (s *settings) dialFrom() netip.Addr {
-	if !s.bindBeforeConnect {
-		return netip.Addr{}
+// findDialFrom picks among a name's addresses as a listener does.
+func (s *settings) findDialFrom() error {
+	if !s.bindBeforeConnect || s.listenAddr() == "" {
+		return nil
 	}
-	addr, _ := netip.ParseAddrPort(s.listenAddr()) // complete refuses any other kind of address
-	return addr.Addr()
+	ctx, cancel := context.WithTimeout(context.Background(), s.messenger.HandshakeTimeout)
+	defer cancel()
+	found, err := hostname.Lookup(ctx, s.listenAddr())
+	if err != nil {
+		return fmt.Errorf("ms_bind_before_connect needs an IP address to listen on, or a name that has one: %w", err)
+	}
+	isBest := func(a netip.AddrPort) bool { return a.Addr().Is4() == s.bindIPv4 }
+	s.dialFrom = found[max(slices.IndexFunc(found, isBest), 0)].Addr()
+	return nil
 }
 
 // off is how the stacks' options say "never".
@@ -104,7 +122,8 @@ const off = -1
 
 func (s *settings) posixOptions() posix.Options {
 	o := s.posix
-	o.Nagle, o.Polling, o.LocalAddr = !s.noDelay, cmp.Or(o.Polling, off), s.dialFrom()
+	o.Nagle, o.Polling, o.LocalAddr = !s.noDelay, cmp.Or(o.Polling, off), s.dialFrom
+	o.NoIPv4, o.NoIPv6 = !s.bindIPv4, !s.bindIPv6
 	return o
 }
 
@@ -112,7 +131,8 @@ func (s *settings) rdmaOptions() rdma.Options {
 	o := s.rdma
 	o.Polling, o.Keepalive, o.PeerTimeout = cmp.Or(o.Polling, off), cmp.Or(o.Keepalive, off), cmp.Or(o.PeerTimeout, off)
 	o.ReceiveBuffers = cmp.Or(o.ReceiveBuffers, manyItems)
-	o.HandshakeTimeout, o.LocalAddr = s.messenger.HandshakeTimeout, s.dialFrom()
+	o.HandshakeTimeout, o.LocalAddr = s.messenger.HandshakeTimeout, s.dialFrom
+	o.NoIPv4, o.NoIPv6 = !s.bindIPv4, !s.bindIPv6
 	return o
 }
 

@@ -43,6 +43,9 @@ func (v vocabulary) misspells(name string) bool {
 	family, _, _ := strings.Cut(name, "_")
 	_, ofDaemon := denc.ParseType(family)
 	meant := func(option string) bool {
+		if len(option) < len("keyring") || option == "keyfile" { // keys, key_file and many others are somebody else's
+			return false
+		}
 		if isRunTogether(name, option) {
 			return true
 		}
@@ -52,7 +55,7 @@ func (v vocabulary) misspells(name string) bool {
 		}
 		return isSlip(name, option)
 	}
-	return strings.HasPrefix(name, "ms_async_rdma_") || strings.HasPrefix(name, "ms_router") || slices.ContainsFunc(v, meant)
+	return strings.HasPrefix(name, "ms_async_rdma_") || strings.HasPrefix(name, "ms_router") || strings.HasPrefix(name, "ms_tls") || slices.ContainsFunc(v, meant)
 }
 
 // isRunTogether recognises msType and ms.type.

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/mtls"
 	"github.com/asyncmsgr/msgr/stack/posix"
 	"github.com/asyncmsgr/msgr/stack/rdma"
 	"github.com/asyncmsgr/msgr/stack/router"
@@ -70,14 +72,53 @@ func (s *settings) stackName(field *string, optional bool) value {
 	}, verbatim)
 }
 
-// NewStack returns the stack of ms_type, which dials through ms_routers if
-// there are any. The caller closes it. Either argument may be nil.
+// NewStack returns the stack of ms_type. It dials through ms_routers if there
+// are any, and has TLS on top if the ms_tls_ options are set. The caller closes
+// it. Either argument may be nil.
 func (c *Config) NewStack(counters *perfcounters.Registry, logger *slog.Logger) (stack.Stack, error) {
-	direct, err := c.settings.newStack(c.settings.stackType, counters, logger)
-	if err != nil {
-		return nil, err
+	keyring, _ := c.loadKeyring() // only a router could ask for it; MessengerOptions reports the error
+	l, err := c.newLayers(keyring, counters, logger)
+	return l.top, err
+}
+
+// layers are a stack and those that it wraps.
+type layers struct {
+	direct, top stack.Stack
+	routed      *router.Stack // nil without routers
+	credentials router.Credentials
+}
+
+func (c *Config) newLayers(keyring *cephx.Keyring, counters *perfcounters.Registry, logger *slog.Logger) (l layers, err error) {
+	s := c.settings
+	l.credentials.Name = c.name
+	if l.credentials.TLS, err = s.loadTLS(logger); err != nil {
+		return layers{}, err
 	}
-	return c.settings.throughRouters(direct)
+	if l.direct, err = s.newStack(s.stackType, counters, logger); err != nil {
+		return layers{}, err
+	}
+	l.top = l.direct
+	if len(s.routers) > 0 {
+		if l.routed, err = router.NewStack(l.direct, s.routers); err == nil {
+			l.top, err = l.routed, l.showRouters(keyring)
+		}
+		if err != nil {
+			return layers{}, errors.Join(fmt.Errorf("config: ms_routers: %w", err), l.direct.Close())
+		}
+	}
+	if l.credentials.TLS != nil {
+		l.top = mtls.New(l.top, l.credentials.TLS, mtls.Options{HandshakeTimeout: s.messenger.HandshakeTimeout, MaxHandshakes: s.messenger.MaxHandshakes})
+	}
+	return l, nil
+}
+
+// showRouters says which keys to prove to routers, if there are any.
+func (l layers) showRouters(keyring *cephx.Keyring) error {
+	if l.routed == nil {
+		return nil
+	}
+	l.credentials.Keyring = keyring
+	return l.routed.SetCredentials(l.credentials)
 }
 
 func (s *settings) newStack(name string, counters *perfcounters.Registry, logger *slog.Logger) (stack.Stack, error) {
@@ -101,16 +142,4 @@ func (s *settings) newStack(name string, counters *perfcounters.Registry, logger
 		return nil, fmt.Errorf("config: make the stack %s: %w", name, err)
 	}
 	return made, nil
-}
-
-// throughRouters takes over direct, and closes it on an error.
-func (s *settings) throughRouters(direct stack.Stack) (stack.Stack, error) {
-	if len(s.routers) == 0 {
-		return direct, nil
-	}
-	routed, err := router.NewStack(direct, s.routers)
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("config: ms_routers: %w", err), direct.Close())
-	}
-	return routed, nil
 }

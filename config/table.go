@@ -29,15 +29,18 @@ func (s *settings) table() []group {
 	m, p, r := &s.messenger, &s.policy, &s.rdma
 	auths := []messenger.Auth{messenger.AuthCephx, messenger.AuthNone}
 	modes := []messenger.Mode{messenger.ModeSecure, messenger.ModeCRC}
-	return []group{
+	groups := []group{
 		{title: "Stack and addresses", options: []option{
 			{"ms_type", s.stackName(&s.stackType, false), "The stack. The prefix async+ may be left out, and a program may add stacks of its own."},
 			{"public_addr", cephAddress(&s.publicAddr), "Where a service listens. With no port, any free one."},
 			{"public_bind_addr", cephAddress(&s.bindAddr), "Where it listens instead, when peers reach public_addr through NAT."},
 			{"ms_bind_before_connect", boolean(&s.bindBeforeConnect), "Dial from the IP address that the service listens on."},
+			{"ms_bind_ipv4", boolean(&s.bindIPv4), "Whether a listener on a wildcard or a host name takes IPv4."},
+			{"ms_bind_ipv6", boolean(&s.bindIPv6), "The same for IPv6."},
 			{"ms_routers", list(&s.routers, "HOST:PORT", parseHostPort, verbatim), "Routers to dial through."},
 			{"ms_async_op_threads", count(&r.Workers, 0, workers.Most), "Workers: groups of connections with their own counters and, on RDMA, completion queue, pools and credits. 0 for one for every four of GOMAXPROCS, from 1 to 16."},
-			{"mon_host", text(&s.monHost), "The monitors of a Ceph cluster."},
+			{"mon_host", text(&s.monHost), "The monitors of a Ceph cluster. If empty, the mon_addr of each mon.ID section."},
+			{"mon_host_override", text(&s.monHostOverride), "The monitors to dial first, in place of mon_host."},
 		}},
 		{title: "Admin socket and metrics", options: []option{
 			{"admin_socket", text(&s.adminSocket), "The path of the admin socket; none if empty."},
@@ -47,12 +50,20 @@ func (s *settings) table() []group {
 		}},
 		{title: "Authentication", options: []option{
 			{"keyring", text(&s.keyring), "Keyring files, with commas between; the first that exists is read. Ceph's usual places, if it is empty and cephx is asked for."},
+			{"key", secret(&s.key), "Our own key, in place of the one in the keyring. It is never shown."},
+			{"keyfile", text(&s.keyFile), "A file that has only that key. It is read if key is empty."},
 			{"auth_client_required", choiceList(&m.Security.DialAuth, auths...), "What to offer when dialing, best first. If empty, cephx with a keyring and otherwise none."},
 			{"auth_service_required", choiceList(&m.Security.ListenAuth, auths...), "What to allow when listening, likewise."},
 			{"ms_client_mode", choiceList(&m.Security.DialModes, modes...), "The protection of frames when dialing, best first. If empty, secure under cephx and otherwise crc."},
 			{"ms_mon_client_mode", choiceList(&m.Security.MonitorModes, modes...), "The same toward a real Ceph monitor. If empty, ms_client_mode."},
 			{"ms_service_mode", choiceList(&m.Security.ListenModes, modes...), "The protection of frames when listening, likewise."},
 			{"ms_crc_data", boolean(&s.dataCRC), "In crc mode, give the Data of messages a checksum. It is left out only if both ends say false."},
+		}},
+		{title: "TLS", options: []option{
+			{"ms_tls_cert", text(&s.tls.Cert), "Our certificate, in PEM. With it, both roles insist on mutual TLS 1.3, and a router on a certificate."},
+			{"ms_tls_key", text(&s.tls.Key), "Its private key."},
+			{"ms_tls_ca", text(&s.tls.CA), "The authorities whose certificates we trust."},
+			{"ms_tls_names", list(&s.tls.Names, "NAME", func(s string) (string, error) { return s, nil }, verbatim), "DNS names or URIs that a listener's certificate may have in place of the host that was dialled."},
 		}},
 		{title: "Limits and timeouts", options: []option{
 			{"ms_max_message_size", size(&p.MaxMessage, 1, math.MaxInt32), "The largest message."},
@@ -102,6 +113,7 @@ func (s *settings) table() []group {
 		{title: "Running a router", options: []option{
 			{"ms_router_listen", hostPort(&s.routerListen), "Where the router accepts sources, on the stack of ms_type."},
 			{"ms_router_allow", allowList(&s.router.Allow), "The destinations that it relays to, with spaces between."},
+			{"ms_router_require_key", boolean(&s.routerNeedsKey), "Serve only sources that prove a key of the keyring."},
 			{"ms_router_next_type", s.stackName(&s.nextStackType, true), "The stack on which it dials them; that of ms_type if empty."},
 			{"ms_router_buffers", count(&s.router.Buffers, 1, manyItems), "The size of its pool."},
 			{"ms_router_buffer_size", size(&s.router.BufferSize, 4<<10, manyItems), "The most bytes in one buffer."},
@@ -115,6 +127,10 @@ func (s *settings) table() []group {
 			{"ms_inject_delay_max", secondsOrZero(&m.Faults.DelayMax), "The longest that one is held up."},
 		}},
 	}
+	if len(s.own) > 0 {
+		groups = append(groups, s.ownGroup())
+	}
+	return groups
 }
 
 // options returns the table's rows.

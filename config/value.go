@@ -41,6 +41,20 @@ func text(field *string) value {
 	return bind(field, kindText, "", func(s string) (string, error) { return s, nil }, verbatim)
 }
 
+// A secret's text appears in no output. It is checked where it is used.
+const kindSecret, hidden = "secret", "(hidden)"
+
+func secret(field *string) value {
+	return bind(field, kindSecret, "", func(s string) (string, error) { return s, nil }, hide)
+}
+
+func hide(text string) string {
+	if text == "" {
+		return ""
+	}
+	return hidden
+}
+
 func boolean(field *bool) value {
 	return bind(field, "bool", "", func(s string) (bool, error) {
 		switch strings.ToLower(s) {

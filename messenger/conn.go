@@ -10,6 +10,7 @@ import (
 
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/connect"
+	"github.com/asyncmsgr/msgr/messenger/internal/handshake"
 	"github.com/asyncmsgr/msgr/messenger/internal/health"
 	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
 	"github.com/asyncmsgr/msgr/messenger/internal/link"
@@ -43,8 +44,9 @@ type Conn struct {
 	link       *link.Link // nil between sockets
 	inline     *link.Link // the link whose reader is in the Handler, until it passes the reading on
 	remoteAddr net.Addr
-	carried    int32 // sockets that carried anything before they failed
-	resting    bool  // the patrol passes over it
+	credential *handshake.Credential // of the latest socket; nil without cephx
+	carried    int32                 // sockets that carried anything before they failed
+	resting    bool                  // the patrol passes over it
 
 	waits   waits
 	watch   watchState

@@ -28,18 +28,24 @@ func (m *Messenger) Listen(ctx context.Context, addr string) (bound net.Addr, er
 	if err != nil {
 		return nil, fmt.Errorf("messenger: listen on %s: %w", addr, err)
 	}
-	if ip := denc.AddrPortOf(bound).Addr(); ip.IsValid() && !ip.IsLoopback() && m.connector.Handshaker.AdmitsAnyone() {
+	if ip := denc.AddrPortOf(bound).Addr(); ip.IsValid() && !ip.IsLoopback() && m.admitsAnyone() {
 		m.log.Warn("listening without authentication: anyone who can reach this address may send",
-			"listener", bound.String(), "advice", "give the messenger a keyring, or listen on loopback")
+			"listener", bound.String(), "advice", "give the messenger a keyring or certificates, or listen on loopback")
 		m.logQueue.Flush(closeLinger)
 	}
 	return bound, nil
+}
+
+func (m *Messenger) admitsAnyone() bool {
+	secure, ok := m.options.Stack.(stack.SecureStack)
+	return m.connector.Handshaker.AdmitsAnyone() && (!ok || !secure.Secure())
 }
 
 // Dial returns a new Conn to the listener at addr. Under a [LosslessPeer]
 // policy it returns the Conn that the two already share, if there is one.
 //
 // addr is what the stack takes, usually HOST:PORT, or Ceph's v2:IP:PORT/NONCE.
+// Each address of a host name is tried, until one gives a Conn.
 // ctx bounds the call, not the life of the Conn. The error matches [ErrAuth] if
 // the listener will not have us, and [ErrDraining] if it is shutting down.
 func (m *Messenger) Dial(ctx context.Context, addr string) (*Conn, error) {
@@ -51,9 +57,9 @@ func (m *Messenger) Dial(ctx context.Context, addr string) (*Conn, error) {
 			return (*Conn)(opened.(*endpoint)), nil
 		}
 	}
-	if refusal, ok := errors.AsType[*connect.Refusal](err); ok && refusal.Draining {
+	if refusal, ok := errors.AsType[*connect.Refusal](err); ok && refusal.Kind == msgr2.Draining {
 		err = ErrDraining
-	} else if ok || refusedForGood(err) {
+	} else if ok && refusal.Kind == msgr2.NotAdmitted || refusedForGood(err) {
 		err = matching{err, ErrAuth}
 	}
 	return nil, fmt.Errorf("messenger: dial %s: %w", addr, err)
@@ -61,7 +67,8 @@ func (m *Messenger) Dial(ctx context.Context, addr string) (*Conn, error) {
 
 func refusedForGood(err error) bool {
 	refused, ok := errors.AsType[*handshake.Error](err)
-	return ok && (refused.Kind == handshake.MethodRefused || refused.Kind == handshake.ModeRefused || refused.Kind == handshake.WrongKey)
+	return errors.Is(err, stack.ErrUntrusted) ||
+		ok && (refused.Kind == handshake.MethodRefused || refused.Kind == handshake.ModeRefused || refused.Kind == handshake.WrongKey)
 }
 
 // A host is a Messenger as its Connector sees it.
@@ -71,7 +78,7 @@ type host struct{ *Messenger }
 // wait for: Admit and Policy may block, or call Close.
 func (h host) Plan(ctx context.Context, peer connect.Peer) (connect.Plan, error) {
 	if !peer.Dialed && h.present() != serving {
-		return connect.Plan{}, &connect.Refusal{Draining: true}
+		return connect.Plan{}, &connect.Refusal{Kind: msgr2.Draining}
 	}
 	if h.options.Policy == nil && h.options.Admit == nil {
 		return h.plan(Peer(peer))
@@ -93,8 +100,10 @@ func (h host) Plan(ctx context.Context, peer connect.Peer) (connect.Plan, error)
 
 func (m *Messenger) plan(peer Peer) (connect.Plan, error) {
 	if m.options.Admit != nil && !peer.Dialed {
-		if err := m.options.Admit(peer); err != nil {
-			return connect.Plan{}, &connect.Refusal{Draining: errors.Is(err, ErrDraining), Reason: err.Error()}
+		if err := m.options.Admit(peer); errors.Is(err, ErrDraining) {
+			return connect.Plan{}, &connect.Refusal{Kind: msgr2.Draining, Reason: err.Error()}
+		} else if err != nil {
+			return connect.Plan{}, &connect.Refusal{Kind: msgr2.NotAdmitted, Reason: err.Error()}
 		}
 	}
 	var policy Policy
@@ -117,10 +126,13 @@ func (m *Messenger) plan(peer Peer) (connect.Plan, error) {
 	}, nil
 }
 
-func (h host) Full() bool {
+func (h host) Full() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.phase == serving && len(h.conns) >= h.options.MaxConns
+	if h.phase == serving && len(h.conns) >= h.options.MaxConns {
+		return h.tooManyConns()
+	}
+	return nil
 }
 
 func (h host) Wrap(socket stack.Socket) stack.Socket {
@@ -155,9 +167,14 @@ func (m *Messenger) countFailedHandshake(err error) (kind string) {
 	case isRefusal:
 		m.counters.authFailures.Inc()
 		return refused.Kind.String()
-	case isUnwelcome && !unwelcome.Draining:
+	case isUnwelcome && unwelcome.Kind == msgr2.NotAdmitted:
 		m.counters.authFailures.Inc()
 		return "not admitted"
+	case errors.Is(err, stack.ErrUntrusted):
+		m.counters.authFailures.Inc()
+		return "not trusted"
+	case errors.Is(err, connect.ErrAddressTaken):
+		return "address taken"
 	case errors.Is(err, connect.ErrNotTheirSession):
 		m.counters.authFailures.Inc()
 		return "another entity's session"

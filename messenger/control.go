@@ -37,6 +37,8 @@ func (c *Conn) control(l *link.Link) error {
 		if read := l.Echoed(n); !c.lossless {
 			c.ackLocked(read)
 		}
+	case tag == msgr2.TagKeyProof && c.windows:
+		return c.credential.Take(frame.Payload)
 	case tag == msgr2.TagGoodbye && l.Extended:
 		l.PeerDone = true
 		c.ackLocked(n)

@@ -23,6 +23,7 @@ const (
 	goodbyeTooLarge
 	goodbyeStalled
 	goodbyeMalformed
+	goodbyeKeyRemoved
 )
 
 // endLocked ends the Conn. Its socket, if it has one, stays until windDownLocked is done with it.
@@ -111,6 +112,8 @@ func goodbyeFor(cause error) byte {
 		return goodbyeStalled
 	case errors.Is(cause, msgr2.ErrMalformed):
 		return goodbyeMalformed
+	case errors.Is(cause, errKeyRemoved):
+		return goodbyeKeyRemoved
 	}
 	return goodbyeClosed
 }
@@ -125,6 +128,8 @@ func goodbyeCause(why []byte) error {
 		return fmt.Errorf("%w: %w", ErrPeerClosed, ErrStalled)
 	case why[0] == goodbyeMalformed:
 		return fmt.Errorf("%w: it could not make sense of our frames", ErrPeerClosed)
+	case why[0] == goodbyeKeyRemoved:
+		return fmt.Errorf("%w: %w: its keyring has lost the key of this connection; give both ends the same key", ErrPeerClosed, errKeyRemoved)
 	}
 	return ErrPeerClosed
 }

@@ -20,6 +20,7 @@ func (e *endpoint) Status() connect.Status            { return (*Conn)(e).status
 func (e *endpoint) Attach(a *connect.Attachment) bool { return (*Conn)(e).resume(a) }
 func (e *endpoint) Reset(why string)                  { (*Conn)(e).reset(why) }
 func (e *endpoint) Evict() bool                       { return (*Conn)(e).evict() }
+func (e *endpoint) Probe()                            { (*Conn)(e).probe() }
 func (e *endpoint) NoteFault(err error)               { (*Conn)(e).noteFault(err) }
 func (e *endpoint) Granted()                          { go (*Conn)(e).settle() }
 func (e *endpoint) Name() string                      { return e.peer.String() }
@@ -34,10 +35,25 @@ func (c *Conn) status() connect.Status {
 }
 
 func (c *Conn) statusLocked() connect.Status {
-	return connect.Status{
+	status := connect.Status{
 		Ended: c.err != nil, Linked: c.link != nil, HasOutput: c.out.Stats().Messages > 0,
 		Received: c.in.Received, Acked: c.out.Acked(), Carried: int(c.carried),
 	}
+	if c.link != nil {
+		status.Answers = c.link.Answers
+	}
+	return status
+}
+
+func (c *Conn) probe() {
+	var fx effects
+	c.mu.Lock()
+	if c.link != nil {
+		c.link.OwesProbe = true
+	}
+	c.settleLocked(&fx)
+	c.mu.Unlock()
+	c.applyApart(&fx)
 }
 
 // open enters a new Conn in its Messenger, with its first socket.

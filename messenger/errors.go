@@ -23,7 +23,8 @@ var (
 	ErrDraining error = matching{errors.New("the peer is shutting down"), ErrNotSent}
 
 	// ErrAuth means that Dial was refused for a reason that a retry cannot mend:
-	// a key, a method or mode of authentication, or the listener's Options.Admit.
+	// a key, a certificate, a method or mode of authentication, or the listener's
+	// Options.Admit. A Conn that ends because its key was removed matches it too.
 	ErrAuth = errors.New("messenger: not admitted")
 )
 

@@ -26,6 +26,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/msgr/internal/denc"
+	"github.com/asyncmsgr/msgr/internal/hostname"
 	"github.com/asyncmsgr/msgr/internal/ratelog"
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/connect"
@@ -84,6 +85,9 @@ func newMessenger(options Options, windows bool) (*Messenger, error) {
 	m.logQueue, m.log = logqueue.New(o.Logger)
 	config.Host, config.Life, config.Tasks, config.Clock, config.Logger, config.Stack = host{m}, m.ctx, &m.tasks, &m.clock, m.log, o.Stack
 	m.connector = connect.New(config)
+	if damage := config.Handshaker.Damage; damage != nil {
+		m.log.Warn("a pending key is not used", "error", damage)
+	}
 
 	m.sendBudget.Init(o.TotalSendBytes, m.counters.sendBudget.add)
 	m.recvBudget.Init(o.TotalRecvBytes, m.counters.recvBudget.add)
@@ -111,11 +115,10 @@ func (m *Messenger) configure(windows bool) (config connect.Config, err error) {
 	if config.Entity, err = denc.ParseEntity(o.Name); err != nil {
 		return config, err
 	}
-	if o.Advertise != "" {
-		if config.Advertised, err = netip.ParseAddrPort(o.Advertise); err != nil {
-			return config, fmt.Errorf("the address to advertise must be IP:PORT: %w", err)
-		}
+	if _, err := netip.ParseAddrPort(o.Advertise); err != nil && o.Advertise != "" && !hostname.IsName(o.Advertise) {
+		return config, fmt.Errorf("the address to advertise must be IP:PORT or NAME:PORT, not %q", o.Advertise)
 	}
+	config.Advertised = o.Advertise
 	if config.Handshaker, err = o.Security.handshaker(o.Name, windows); err != nil {
 		return config, err
 	}
@@ -131,6 +134,10 @@ func (m *Messenger) configure(windows bool) (config connect.Config, err error) {
 
 var errTooManyConns = errors.New("too many connections")
 
+func (m *Messenger) tooManyConns() error {
+	return fmt.Errorf("%w: Options.MaxConns is %d; raise it (ms_max_connections), or dial later", errTooManyConns, m.options.MaxConns)
+}
+
 // adopt enters a new Conn, and reports whether a Shutdown has begun. If the
 // Conn replaces one, that may still be counted, for its last events.
 func (m *Messenger) adopt(c *Conn, replaces bool) (isDraining bool, err error) {
@@ -144,7 +151,7 @@ func (m *Messenger) adopt(c *Conn, replaces bool) (isDraining bool, err error) {
 	case m.phase > draining || m.phase == draining && !c.peer.Dialed:
 		return false, errMessengerClosed
 	case !c.peer.Dialed && others >= m.options.MaxConns:
-		return false, fmt.Errorf("%w: Options.MaxConns is %d", errTooManyConns, m.options.MaxConns)
+		return false, m.tooManyConns()
 	}
 	m.conns[c], c.worker = 0, m.leastBusyLocked()
 	c.worker.conns++

@@ -374,7 +374,7 @@ func TestDialSaysWhatIsWrong(t *testing.T) {
 		server.dial(full)
 		for addr, want := range map[string]string{
 			server.addr:                "grants only a lossy",
-			full.addr:                  "may be full",
+			full.addr:                  "raise it (ms_max_connections)",
 			client.addr:                "cannot dial itself",
 			hostA + ":1":               "refused",
 			"v1:" + server.addr:        "msgr1",

@@ -22,8 +22,8 @@ type Options struct {
 	// Stack carries the bytes: TCP. The caller closes it, after the Messenger.
 	Stack stack.Stack
 
-	// Advertise is the IP:PORT that other [LosslessPeer]s dial to reach us,
-	// if that is not the first address listened on.
+	// Advertise is the HOST:PORT that other [LosslessPeer]s dial to reach us,
+	// if that is not the first address listened on. A name is resolved at each Dial.
 	Advertise string
 
 	// Handler gets every message but the replies to Call. Without one they are dropped.

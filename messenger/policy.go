@@ -101,6 +101,10 @@ type Peer struct {
 	// "client.backup". It is empty without cephx, and for a peer that we dialled.
 	Entity string `json:"entity"`
 
+	// Identity is the name in the peer's certificate, whichever end dialled,
+	// such as "spiffe://example.org/backup". It is empty without TLS.
+	Identity string `json:"identity"`
+
 	// The rest is what the peer says of itself.
 	Type          string `json:"type"`   // such as "osd"
 	Number        int64  `json:"number"` // a rank, an OSD's id or a client's global id; -1 if it has none
@@ -108,5 +112,5 @@ type Peer struct {
 	WantsLossless bool   `json:"wants_lossless"`
 }
 
-// String returns the Entity if there is one, or else a name such as "osd.3".
+// String returns the Entity or the Identity if there is one, or else a name such as "osd.3".
 func (p Peer) String() string { return connect.Peer(p).String() }

@@ -26,10 +26,11 @@ const (
 )
 
 // Security says whom a Messenger talks to. With a Keyring, both roles insist on
-// cephx and secure mode unless the lists say otherwise. Without one there is
-// no authentication, and frames have checksums.
+// cephx and secure mode unless the lists say otherwise. Without one frames
+// have checksums, and only a stack such as mtls can prove who a peer is.
 type Security struct {
 	// Keyring has our own key for dialling, and the keys of the peers that may dial us.
+	// [Messenger.SetKeyring] replaces it.
 	Keyring *cephx.Keyring
 
 	// What to offer when dialling and to allow when listening, best first.

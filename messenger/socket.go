@@ -16,7 +16,7 @@ func (c *Conn) attachLocked(a *connect.Attachment, l *link.Link) {
 		c.dropLinkLocked(nil)
 	}
 	l.Writer = func() { c.writeAll(l) }
-	c.link, c.remoteAddr = l, l.Remote
+	c.link, c.remoteAddr, c.credential = l, l.Remote, a.Shaken.Credential
 	c.secure.Store(l.Secure())
 	c.sumsData.Store(l.SumsData())
 	c.health.Restart(m.clock.Now())
@@ -37,6 +37,7 @@ func (c *Conn) attachLocked(a *connect.Attachment, l *link.Link) {
 	// Not on the handshake's goroutine, whose stack has grown too large to keep while idle.
 	m.tasks.Add(1)
 	go c.awaitInput(l)
+	c.reviewKeyLocked()
 }
 
 // dropLinkLocked has the socket closed, and fault logged if it is not nil.

@@ -6,6 +6,7 @@ package stack
 
 import (
 	"context"
+	"errors"
 	"net"
 )
 
@@ -19,6 +20,16 @@ type Stack interface {
 	// goroutines. Later calls of Dial and Listen fail with [net.ErrClosed].
 	Close() error
 }
+
+// A SecureStack is a Stack that may prove who its peers are.
+type SecureStack interface {
+	// Secure reports whether every socket is encrypted, and has an Identity in its [Status].
+	Secure() bool
+}
+
+// ErrUntrusted is in the error of a dial or a socket if either end did not
+// accept the other's certificate or key. Another attempt would fail too.
+var ErrUntrusted = errors.New("not trusted")
 
 // A Listener yields sockets whose transport handshake is over. A peer that
 // stalls in its handshake delays no other.

@@ -7,6 +7,10 @@ type Status struct {
 	Reason   string `json:"reason"`   // why this provider, where there was a choice
 	Router   string `json:"router"`   // the router that relays the stream, if any
 
+	// Identity is the name that the peer proved to the stack, as by a certificate.
+	// Only a stack that also encrypts may set it.
+	Identity string `json:"identity"`
+
 	TCP  *TCPInfo  `json:"tcp_info"` // nil unless the bytes travel by TCP
 	RDMA *RDMAInfo `json:"rdma"`     // nil unless the bytes travel by RDMA
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/asyncmsgr/msgr/internal/bench/child"
 	"github.com/asyncmsgr/msgr/internal/bench/load"
 	"github.com/asyncmsgr/msgr/internal/bench/report"
+	"github.com/asyncmsgr/msgr/internal/hangup"
 )
 
 // drainTime is how long a server that is told to end may go on answering.
@@ -43,7 +45,7 @@ func newServerCommand() *cobra.Command {
 
 	cmd := &cobra.Command{
 		Use:   "server --listen HOST:PORT",
-		Short: "Answer clients, and `ceph ping`, until SIGTERM",
+		Short: "Answer clients, and `ceph ping`, until SIGTERM; SIGHUP reloads the keyring",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			clientsOwn.VisitAll(func(flag *pflag.Flag) {
@@ -89,6 +91,7 @@ func (f *serverFlags) serve(cmd *cobra.Command) error {
 		return err
 	}
 	defer service.Close()
+	defer hangup.Reload(slog.Default(), service.ReloadKeyring)()
 
 	var addr net.Addr
 	if f.listen == "" {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"strconv"
@@ -14,6 +15,7 @@ import (
 	"github.com/asyncmsgr/msgr/config"
 	"github.com/asyncmsgr/msgr/internal/bench/child"
 	"github.com/asyncmsgr/msgr/internal/bench/load"
+	"github.com/asyncmsgr/msgr/internal/hangup"
 )
 
 const (
@@ -144,5 +146,8 @@ func (t *target) measure(ctx context.Context, w load.Workload, progress func(flo
 		return load.Result{}, err
 	}
 	defer service.Close()
+	if t.config.Values()["keyring"] != "" { // otherwise a hangup ends the run, as with any command
+		defer hangup.Reload(slog.Default(), service.ReloadKeyring)()
+	}
 	return client.Run(ctx, service.Messenger, t.addr)
 }

@@ -19,12 +19,16 @@ func newKeygenCommand() *cobra.Command {
 that exists is added to; a key that exists is never replaced.
 
 A dialer needs its own key, and a listener the keys of all that it admits.
-Keyrings can be joined with cat.`,
+Keyrings can be joined with cat.
+
+With --pending the entity gets a second key, which begins a rotation.
+"keyring commit" ends it.`,
 		Example: "  msgrctl keygen client.app --type aes256k --out app.keyring",
 		Args:    needArgs(1, 1),
 	}
 	out := cmd.Flags().StringP("out", "o", "", "the keyring `FILE` (default ceph.NAME.keyring)")
 	typeName := cmd.Flags().String("type", "aes", "aes, which all of Ceph's tools read, or the stronger aes256k, which new Ceph 20 clusters require")
+	pending := cmd.Flags().Bool("pending", false, "add a pending key to an entity that has a key")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		entity, path := args[0], *out
 		if path == "" {
@@ -34,20 +38,24 @@ Keyrings can be joined with cat.`,
 		if !ok {
 			return fmt.Errorf("--type %q is neither aes nor aes256k", *typeName)
 		}
-		keyring, err := cephx.LoadKeyring(path)
+		keyring, err := loadKeyringToChange(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			keyring, err = new(cephx.Keyring), nil
 		}
 		if err != nil {
 			return err
 		}
-		if err := keyring.Generate(entity, keyType); err != nil {
+		generate, what := keyring.Generate, "key"
+		if *pending {
+			generate, what = keyring.GeneratePending, "pending key"
+		}
+		if err := generate(entity, keyType); err != nil {
 			return err
 		}
 		if err := keyring.WriteFile(path); err != nil {
 			return err
 		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Wrote a key for %s to %s.\n", entity, printable(path))
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Wrote a %s for %s to %s.\n", what, entity, printable(path))
 		return err
 	}
 	return cmd

@@ -46,3 +46,20 @@ func TestKeygenAddsAndNeverReplaces(t *testing.T) {
 		t.Error("a refused keygen changed the keyring")
 	}
 }
+
+func TestKeygenLeavesAloneWhatIsNoKeyring(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for text, isKeyring := range map[string]bool{
+		"": true, "# none yet\n": true, "[mon.]\ncaps mon = \"allow *\"\nauid = 0\n": true,
+		"[global]\nfsid = 1\n": false, "[global]\n": false, "[client]\nkeyring = x\n": false, "[1, 2]\n": false, "ms_type: posix\n": false,
+		"[client.a]\nkey = AQAAAAAAAAAAABAAAAECAwQFBgcICQoLDA0ODw==\nlog file = x\n": false,
+	} {
+		if err := os.WriteFile("file", []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		_, err := msgrctl(t, "keygen", "client.app", "--out", "file")
+		if after, _ := os.ReadFile("file"); (err == nil) != isKeyring || (string(after) != text) != isKeyring {
+			t.Errorf("%q: got %v, and the file is now %q", text, err, after)
+		}
+	}
+}

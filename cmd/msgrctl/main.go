@@ -39,6 +39,7 @@ func newRootCommand() *cobra.Command {
 		newTopCommand(),
 		newWhyCommand(),
 		newKeygenCommand(),
+		newKeyringCommand(),
 		newMonCommand(),
 		newConfigCommand(),
 		newRouterCommand(),

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/asyncmsgr/msgr/config"
+	"github.com/asyncmsgr/msgr/internal/hangup"
 )
 
 func newRouterCommand() *cobra.Command {
@@ -17,10 +18,11 @@ func newRouterCommand() *cobra.Command {
 		Short: "Relay connections between networks or stacks",
 		Long: `Accept connections on one stack, and relay them on another to the destinations
 that --allow names. Clients reach the router through ms_routers. It runs until
-SIGTERM or SIGINT.
+SIGTERM or SIGINT, and SIGHUP reloads its keyring.
 
-A router does not authenticate: whoever reaches its port can reach all that it
-allows. The ms_router_ options size its pool and each source's share of it.`,
+Whoever reaches its port can reach all that it allows, unless the ms_tls_ options
+make it require a certificate, or ms_router_require_key a key.
+The other ms_router_ options size its pool and each source's share of it.`,
 		Example: `  msgrctl router --listen :7000 --allow 10.1.0.0/16:6800-7300 \
       --next-stack rdma --set ms_router_peer_buffer_credits=32`,
 		Args: needArgs(0, 0),
@@ -52,10 +54,12 @@ allows. The ms_router_ options size its pool and each source's share of it.`,
 		case values["ms_router_allow"]:
 			return errors.New("the allow-list is empty; name the destinations with --allow CIDR[:PORTS], or set ms_router_allow")
 		}
-		router, err := cfg.StartRouter(cmd.Context(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+		log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+		router, err := cfg.StartRouter(cmd.Context(), log)
 		if err != nil {
 			return err
 		}
+		defer hangup.Reload(log, router.ReloadKeyring)()
 		if _, err = fmt.Fprintf(cmd.OutOrStdout(), "listening on %s\n", router.Addr()); err == nil {
 			<-cmd.Context().Done()
 		}

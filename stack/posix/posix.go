@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/asyncmsgr/msgr/internal/hostname"
 	"github.com/asyncmsgr/msgr/internal/spin"
 	"github.com/asyncmsgr/msgr/stack"
 )
@@ -39,6 +40,9 @@ type Options struct {
 	// LocalAddr is the address that Dial connects from.
 	// The zero Addr lets the kernel choose.
 	LocalAddr netip.Addr
+
+	// NoIPv4 and NoIPv6 keep a listener on a wildcard or a host name from that family.
+	NoIPv4, NoIPv6 bool
 }
 
 // A Stack makes TCP sockets. It runs no goroutine.
@@ -82,7 +86,11 @@ func (s *Stack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
 	if s.options.LocalAddr.IsValid() {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(s.options.LocalAddr, 0))
 	}
-	conn, err := dialer.DialContext(ctx, "tcp", addr)
+	var conn net.Conn
+	picked, err := hostname.Pick(ctx, addr)
+	if err == nil {
+		conn, err = dialer.DialContext(ctx, "tcp", picked)
+	}
 	if err != nil {
 		if s.life.Err() != nil {
 			return nil, errClosed("dial", addr)
@@ -93,14 +101,13 @@ func (s *Stack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
 }
 
 // Listen listens on addr, which is HOST:PORT. An empty host means every
-// address, and port 0 a free port.
+// address, and port 0 a free port. A name means the first of its addresses that
+// this host has, with IPv4 before IPv6.
 func (s *Stack) Listen(ctx context.Context, addr string) (stack.Listener, error) {
 	if s.life.Err() != nil {
 		return nil, errClosed("listen on", addr)
 	}
-	config := net.ListenConfig{Control: s.prepare}
-	config.SetMultipathTCP(false) // on by default, and it lacks some socket options
-	inner, err := config.Listen(ctx, "tcp", addr)
+	inner, err := s.bind(ctx, addr)
 	if err != nil {
 		return nil, fmt.Errorf("posix: %w", err)
 	}

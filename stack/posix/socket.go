@@ -68,6 +68,9 @@ func (s *socket) discardInput(fd uintptr) {
 // CloseWrite ends the stream to the peer, and leaves the other direction open.
 func (s *socket) CloseWrite() error { return s.tcp.CloseWrite() }
 
+// SetLinger is that of [net.TCPConn].
+func (s *socket) SetLinger(seconds int) error { return s.tcp.SetLinger(seconds) }
+
 func (s *socket) LocalAddr() net.Addr                { return s.tcp.LocalAddr() }
 func (s *socket) RemoteAddr() net.Addr               { return s.tcp.RemoteAddr() }
 func (s *socket) SetDeadline(t time.Time) error      { return s.tcp.SetDeadline(t) }

@@ -118,6 +118,9 @@ type Options struct {
 	// device. By default the routing table decides.
 	LocalAddr netip.Addr
 
+	// NoIPv4 and NoIPv6 keep a listener on a wildcard or a host name from that family.
+	NoIPv4, NoIPv6 bool
+
 	Counters *perfcounters.Registry // nil keeps counters unpublished
 	Logger   *slog.Logger           // nil is slog.Default()
 }

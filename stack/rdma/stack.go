@@ -91,7 +91,7 @@ func newStack(asked Options, find func(Options) ([]provider, error)) (*Stack, er
 	}
 	st := &Stack{
 		options: o, log: o.Logger, providers: providers,
-		tcp:   posix.New(posix.Options{Polling: o.Polling, LocalAddr: o.LocalAddr}),
+		tcp:   posix.New(posix.Options{Polling: o.Polling, LocalAddr: o.LocalAddr, NoIPv4: o.NoIPv4, NoIPv6: o.NoIPv6}),
 		clock: clock.New(), budgets: make(map[string]*chunk.Budget),
 		devices: make(map[deviceKey]*device), sockets: make(map[*socket]struct{}),
 		listeners: make(map[*listener]struct{}), announced: make(map[string]struct{}),

@@ -13,7 +13,7 @@ type counters struct {
 	waiting          perfcounters.Gauge
 	streamsOpened    perfcounters.Counter
 	handshakesFailed perfcounters.Counter
-	refused          [kindBadRequest + 1]perfcounters.Counter
+	refused          [kindUntrusted + 1]perfcounters.Counter
 	_                perfcounters.Pad
 }
 
@@ -45,6 +45,7 @@ func (s *Server) section() perfcounters.Section {
 		{Name: "refused_unreachable", Description: "Streams to a destination that could not be reached", Priority: useful, Value: &c.refused[kindUnreachable]},
 		{Name: "refused_full", Description: "Streams past the router's limit", Priority: useful, Value: &c.refused[kindFull]},
 		{Name: "refused_bad_request", Description: "Sockets that sent something other than a valid request", Priority: useful, Value: &c.refused[kindBadRequest]},
+		{Name: "refused_untrusted", Description: "Sources without the key or certificate that the router requires", Priority: useful, Value: &c.refused[kindUntrusted]},
 	}}
 }
 

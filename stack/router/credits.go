@@ -1,9 +1,12 @@
 package router
 
 import (
+	"cmp"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
@@ -54,6 +57,32 @@ type source struct {
 
 	admitted int
 	streams  map[*stream]struct{}
+	paths    map[netip.AddrPort]*path
+}
+
+// A path is the streams of one source to one destination.
+type path struct {
+	streams int
+	buffers atomic.Int32 // that they hold
+}
+
+// enter lists a stream that has reached its destination.
+func (s *Server) enter(src *source, st *stream) *path {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := cmp.Or(src.paths[st.destination], new(path))
+	src.streams[st], src.paths[st.destination] = struct{}{}, p
+	p.streams++
+	return p
+}
+
+func (s *Server) leave(src *source, st *stream) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(src.streams, st)
+	if src.paths[st.destination].streams--; src.paths[st.destination].streams == 0 {
+		delete(src.paths, st.destination)
+	}
 }
 
 // admit counts a new stream against its source, unless it is one too many.
@@ -92,7 +121,7 @@ func (s *Server) newSourceLocked(name, hostName string) *source {
 		s.hosts[hostName] = h
 	}
 	h.sources++
-	src := &source{name: name, host: h, credits: newCredits(s.options.PeerBufferCredits), streams: make(map[*stream]struct{})}
+	src := &source{name: name, host: h, credits: newCredits(s.options.PeerBufferCredits), streams: map[*stream]struct{}{}, paths: map[netip.AddrPort]*path{}}
 	src.levels = [...]*credits{src.credits, h.credits, s.pool}
 	// Add fails only if the program took the name, and Dump has the numbers even so.
 	src.registration, _ = s.options.Counters.Add(src.section(s.registration.Name()))

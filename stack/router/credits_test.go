@@ -131,8 +131,8 @@ func TestOneHostCannotEmptyThePool(t *testing.T) {
 		frozen = append(frozen, s.flood(s.source(otherIP), 2)...)
 		frozen = append(frozen, s.flood(s.source("10.0.0.3"), 3)...)
 		s.want("buffers_free", 0)
-		time.Sleep(time.Second)
-		wantText(s, s.router.Diagnose()[0], "router_buffers_exhausted", "7 streams wait", "0 of 8 buffers", "source "+otherIP)
+		time.Sleep(time.Second) // the sources that got no buffer go on without
+		wantText(s, s.router.Diagnose()[0], "router_buffers_exhausted", "1 streams wait", "0 of 8 buffers", "source "+otherIP)
 		s.thaw(frozen)
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/asyncmsgr/msgr/internal/stalllog"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -54,19 +53,6 @@ func (s *Server) Diagnose() []stack.Finding {
 		slices.SortStableFunc(findings, func(a, b stack.Finding) int { return cmp.Compare(b.AgeSeconds, a.AgeSeconds) })
 	}
 	return slices.Concat(pool, atCap, notReading, s.diagnoseHandshakes(), findingsOf(s.options.Stack), findingsOf(s.options.NextStack))
-}
-
-func (s *Server) logStalls() {
-	ticker := time.NewTicker(stallAge)
-	defer ticker.Stop()
-	for logged := (stalllog.Log{}); ; {
-		select {
-		case <-ticker.C:
-			logged.Update(s.options.Logger, s.Diagnose())
-		case <-s.life.Done():
-			return
-		}
-	}
 }
 
 func usageOf(src listed, clock int64) usage {

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/mtls"
 )
 
 // Options configures a Server. Stack and Allow are required.
@@ -19,6 +21,11 @@ type Options struct {
 
 	// Allow lists the destinations that the router relays to.
 	Allow []Rule
+
+	// With TLS, a source must show a certificate that it trusts, and the stream
+	// runs inside TLS as far as the router. With Keyring, it must prove one of those keys.
+	TLS     *mtls.Credentials
+	Keyring *cephx.Keyring
 
 	// Buffers is the size of the pool: 1024 by default.
 	Buffers int

@@ -19,6 +19,7 @@ func TestParseRule(t *testing.T) {
 		"[fd00::/8]:6789":                "fd00::/8:6789",
 		"[::1]:6789":                     "::1/128:6789",
 		"[::1]":                          "::1/128",
+		"Storage.example:80":             "storage.example:80",
 		"::1":                            "::1/128",
 	} {
 		if got, err := ParseRule(text); err != nil || got.String() != want {
@@ -27,7 +28,7 @@ func TestParseRule(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"":                    "not an IP address",
-		"storage.example:80":  "not an IP address",
+		"10.1.0:80":           "not an IP address",
 		"10.0.0.0/33":         "not an IP address",
 		"fe80::1%eth0":        "not an IP address",
 		"::ffff:10.0.0.0/104": "IPv6 form",

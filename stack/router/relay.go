@@ -3,6 +3,7 @@ package router
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"os"
 	"sync/atomic"
 	"time"
@@ -18,12 +19,20 @@ const (
 	// reserveSize is what a flow moves at a time when it goes without a buffer.
 	reserveSize = 4 << 10
 
+	// starveTime is how long a flow waits for a buffer while its path has none.
+	starveTime = 50 * time.Millisecond
+
 	// drainTime is how long the last bytes of a peer that has gone may take.
 	drainTime = 30 * time.Second
 )
 
 // A stream is a source's socket joined to a destination's.
-type stream struct{ forward, back flow }
+type stream struct {
+	forward, back flow
+	destination   netip.AddrPort
+	entity        string // whose key the source proved, if any
+	end           func() // closes both sockets
+}
 
 // A flow is one direction of a stream. It holds one buffer at most: the sockets'
 // own queues keep both links busy, and reading ahead would only let one stuck
@@ -31,6 +40,7 @@ type stream struct{ forward, back flow }
 type flow struct {
 	server   *Server
 	source   *source
+	path     *path
 	from, to stack.Socket
 	opposite *flow
 	relayed  *perfcounters.Counter
@@ -42,6 +52,7 @@ type flow struct {
 	// Only the flow's goroutine uses these.
 	first    [1]byte
 	deadline time.Time // for reading from
+	starved  bool      // its last move was without a buffer, since other paths had them all
 }
 
 // A stamp is a time on the server's clock, or 0.
@@ -57,32 +68,30 @@ func (s *stamp) age(clock int64) time.Duration {
 	return 0
 }
 
-// relay returns when the stream is over. end closes both sockets.
-func (s *Server) relay(ctx context.Context, end func(), src *source, in, out stack.Socket) {
-	st := new(stream)
+// relay returns when the stream is over.
+func (s *Server) relay(ctx context.Context, st *stream, src *source, in, out stack.Socket) {
 	st.forward = flow{server: s, source: src, from: in, to: out, opposite: &st.back,
 		relayed: &s.counters.forwardBytes, nudge: make(chan struct{}, 1)}
 	st.back = flow{server: s, source: src, from: out, to: in, opposite: &st.forward,
 		relayed: &s.counters.backBytes, nudge: make(chan struct{}, 1)}
 
 	s.counters.streamsOpened.Inc()
-	s.mu.Lock()
-	src.streams[st] = struct{}{}
-	s.mu.Unlock()
+	st.forward.path = s.enter(src, st)
+	st.back.path = st.forward.path
+	defer s.leave(src, st)
+	if s.isRevoked(st) { // since its handshake
+		return
+	}
 
 	backDone := make(chan struct{})
 	go func() {
 		defer close(backDone)
-		defer end()
+		defer st.end()
 		st.back.run(ctx)
 	}()
 	st.forward.run(ctx)
-	end()
+	st.end()
 	<-backDone
-
-	s.mu.Lock()
-	delete(src.streams, st)
-	s.mu.Unlock()
 }
 
 func (f *flow) run(ctx context.Context) {
@@ -125,6 +134,7 @@ func (f *flow) awaitFirstByte() bool {
 //
 // It gives up, with held false, if the opposite flow has a buffer: that one may
 // be stuck on a peer that will not read until it has written, and so on us.
+// It also does if its path gets none: they may all be stuck on other destinations.
 func (f *flow) takeBuffer(ctx context.Context) (held, ok bool) {
 	defer f.stopWaiting()
 	levels := f.source.levels[:]
@@ -135,6 +145,7 @@ func (f *flow) takeBuffer(ctx context.Context) (held, ok bool) {
 		}
 		level.minFree.Observe(level.free())
 	}
+	f.starved = false
 	return true, true
 }
 
@@ -144,12 +155,20 @@ func (f *flow) take(ctx context.Context, level *credits) bool {
 		return true
 	default:
 	}
-	for f.opposite.holdingSince.Load() == 0 {
-		f.startWaiting()
+	mayPass := func() bool { return f.opposite.holdingSince.Load() != 0 || f.starved && f.path.buffers.Load() == 0 }
+	if mayPass() {
+		return false
+	}
+	f.startWaiting()
+	ticker := time.NewTicker(starveTime)
+	defer ticker.Stop()
+	for !mayPass() {
 		select {
 		case level.taken <- struct{}{}:
 			return true
 		case <-f.nudge:
+		case <-ticker.C:
+			f.starved = true
 		case <-ctx.Done():
 			return false
 		}
@@ -185,6 +204,8 @@ func (f *flow) move(held bool) (readErr, writeErr error) {
 		}
 		defer giveBack(f.source.levels[:])
 		defer f.holdingSince.Store(0)
+		f.path.buffers.Add(1)
+		defer f.path.buffers.Add(-1)
 	} else {
 		f.reserveSince.Store(f.server.clock(now))
 		defer f.reserveSince.Store(0)

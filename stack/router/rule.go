@@ -1,9 +1,13 @@
 package router
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +16,7 @@ import (
 // A Rule is one entry of an allow-list. The zero Rule allows nothing.
 type Rule struct {
 	network netip.Prefix
+	name    string      // in place of network
 	ports   []portRange // none means all
 }
 
@@ -19,7 +24,8 @@ type portRange struct{ first, last uint16 }
 
 // ParseRule reads CIDR[:PORTS], such as "10.1.0.0/16", "fd00::/8:6789" or
 // "10.1.0.0/16:3300,6800-7300". One address may stand for the CIDR, in
-// brackets if it is IPv6 and has ports.
+// brackets if it is IPv6 and has ports. So may a host name with a dot or with
+// ports, which allows the addresses that it has at the time of each dial.
 func ParseRule(text string) (Rule, error) {
 	rule, err := parseRule(strings.TrimSpace(text))
 	if err != nil {
@@ -27,6 +33,9 @@ func ParseRule(text string) (Rule, error) {
 	}
 	return rule, nil
 }
+
+// The last label begins with a letter, so that a slip such as 10.1.0 is no name.
+var namePattern = regexp.MustCompile(`^([\w-]+\.)*[a-zA-Z][\w-]*\.?$`)
 
 func parseRule(text string) (rule Rule, err error) {
 	network, ports, hasPorts := text, "", false
@@ -36,7 +45,9 @@ func parseRule(text string) (rule Rule, err error) {
 			network, ports, hasPorts = text[:i], text[i+1:], true
 		}
 	}
-	if rule.network, err = parseNetwork(strings.NewReplacer("[", "", "]", "").Replace(network)); err != nil {
+	if namePattern.MatchString(network) && (hasPorts || strings.Contains(network, ".")) { // a bare word may be meant as "all"
+		rule.name = strings.ToLower(network)
+	} else if rule.network, err = parseNetwork(strings.NewReplacer("[", "", "]", "").Replace(network)); err != nil {
 		return Rule{}, err
 	}
 	if !hasPorts {
@@ -62,7 +73,7 @@ func parseNetwork(text string) (netip.Prefix, error) {
 	}
 	network, err := netip.ParsePrefix(text)
 	if err != nil {
-		return network, fmt.Errorf("%q is not an IP address or network", text)
+		return network, fmt.Errorf("%q is not an IP address or network, nor a host name", text)
 	}
 	if network.Addr().Is4In6() {
 		return network, errors.New("an IPv4 network in IPv6 form would match nothing")
@@ -81,7 +92,7 @@ func parsePort(text string) uint16 {
 
 // String returns the Rule as ParseRule reads it.
 func (r Rule) String() string {
-	text, separator := r.network.String(), ":"
+	text, separator := cmp.Or(r.name, r.network.String()), ":"
 	for _, p := range r.ports {
 		text += separator + strconv.Itoa(int(p.first))
 		if p.last != p.first {
@@ -92,12 +103,26 @@ func (r Rule) String() string {
 	return text
 }
 
+// resolveRules replaces each name that allows port by its addresses. One that has none allows nothing.
+func resolveRules(ctx context.Context, rules []Rule, port uint16) (resolved []Rule) {
+	for _, r := range rules {
+		if r.name == "" {
+			resolved = append(resolved, r)
+		} else if r.allowsPort(port) {
+			ips, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", r.name)
+			for _, ip := range ips {
+				resolved = append(resolved, Rule{network: netip.PrefixFrom(ip.Unmap(), ip.Unmap().BitLen())})
+			}
+		}
+	}
+	return resolved
+}
+
 func (r Rule) allows(addr netip.AddrPort) bool {
 	// Dialling the unspecified address reaches the router's own host.
-	if addr.Addr().IsUnspecified() || !r.network.Contains(addr.Addr()) {
-		return false
-	}
-	return r.ports == nil || slices.ContainsFunc(r.ports, func(p portRange) bool {
-		return p.first <= addr.Port() && addr.Port() <= p.last
-	})
+	return !addr.Addr().IsUnspecified() && r.network.Contains(addr.Addr()) && r.allowsPort(addr.Port())
+}
+
+func (r Rule) allowsPort(port uint16) bool {
+	return r.ports == nil || slices.ContainsFunc(r.ports, func(p portRange) bool { return p.first <= port && port <= p.last })
 }

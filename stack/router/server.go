@@ -10,10 +10,13 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/asyncmsgr/msgr/internal/accept"
+	"github.com/asyncmsgr/msgr/internal/keyset"
 	"github.com/asyncmsgr/msgr/internal/ratelog"
 	"github.com/asyncmsgr/msgr/perfcounters"
 	"github.com/asyncmsgr/msgr/stack"
@@ -32,6 +35,7 @@ type Server struct {
 	counters     counters
 	registration *perfcounters.Registration
 	warnings     ratelog.Limiter
+	keys         atomic.Pointer[keyset.Set] // nil if none is required
 
 	life       context.Context // ends at Close
 	end        context.CancelFunc
@@ -45,7 +49,7 @@ type Server struct {
 	departed   []*source // sources with no stream, oldest first
 }
 
-// A handshake is an accepted socket that has yet to name its destination.
+// A handshake is an accepted socket that has yet to name its destination, or to prove who it is.
 type handshake struct {
 	socket stack.Socket
 	began  time.Time
@@ -64,6 +68,12 @@ func Listen(ctx context.Context, addr string, options Options) (*Server, error) 
 		hosts:   make(map[string]*host),
 		sources: make(map[string]*source),
 	}
+	if options.Keyring != nil {
+		keys, damage := keyset.Of(options.Keyring)
+		if s.keys.Store(&keys); damage != nil {
+			options.Logger.Warn("router: a pending key is not used", "error", damage)
+		}
+	}
 	if s.listener, err = options.Stack.Listen(ctx, addr); err != nil {
 		return nil, fmt.Errorf("router: %w", err)
 	}
@@ -73,7 +83,7 @@ func Listen(ctx context.Context, addr string, options Options) (*Server, error) 
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.goroutines.Go(func() { accept.Loop(s.listener, options.Logger, s.accepted) })
-	s.goroutines.Go(s.logStalls)
+	s.goroutines.Go(s.patrol)
 	return s, nil
 }
 
@@ -107,13 +117,15 @@ func (s *Server) accepted(in stack.Socket) {
 	s.goroutines.Go(func() { s.serve(in, entry) })
 }
 
-func (s *Server) serve(in stack.Socket, entry *list.Element) {
+func (s *Server) serve(plain stack.Socket, entry *list.Element) {
 	ctx, end := context.WithCancel(s.life)
 	defer end()
-	defer in.Close()
-	defer context.AfterFunc(ctx, func() { in.Close() })()
+	defer context.AfterFunc(ctx, func() { plain.Close() })()
 
-	request, err := s.readRequest(in)
+	g := guest{socket: plain}
+	err := s.greet(ctx, &g)
+	in := g.socket
+	defer in.Close()
 	s.mu.Lock()
 	s.handshakes.Remove(entry)
 	s.mu.Unlock()
@@ -121,13 +133,13 @@ func (s *Server) serve(in stack.Socket, entry *list.Element) {
 		s.handshakeFailed(in, err)
 		return
 	}
-	src, refused := s.admit(in.RemoteAddr(), request.nonce)
+	src, refused := s.admit(in.RemoteAddr(), g.request.nonce)
 	if refused != nil {
 		s.refuse(in, refused)
 		return
 	}
 	defer s.depart(src)
-	out, dialled, refused := s.connect(ctx, request.text)
+	out, dialled, refused := s.connect(ctx, g.request.text)
 	if refused != nil {
 		s.refuse(in, refused)
 		return
@@ -135,22 +147,22 @@ func (s *Server) serve(in stack.Socket, entry *list.Element) {
 	defer out.Close()
 	defer context.AfterFunc(ctx, func() { out.Close() })()
 	if s.reply(in, record{kind: kindConnected, text: dialled.String()}) == nil {
-		s.relay(ctx, end, src, in, out)
+		s.relay(ctx, &stream{entity: g.entity, destination: dialled, end: end}, src, in, out)
 	}
 }
 
-func (s *Server) readRequest(in stack.Socket) (record, error) {
-	if err := in.SetReadDeadline(time.Now().Add(s.options.HandshakeTimeout)); err != nil {
-		return record{}, err
+func (s *Server) greet(ctx context.Context, g *guest) (err error) {
+	plain := g.socket
+	if err := plain.SetDeadline(time.Now().Add(s.options.HandshakeTimeout)); err != nil {
+		return err
 	}
-	request, err := readRecord(in)
-	if err != nil {
-		return record{}, err
+	if g.request, err = readKind(plain, kindConnect); err != nil {
+		return err
 	}
-	if request.kind != kindConnect {
-		return record{}, protocolError(fmt.Sprintf("got a record of kind %d in place of a request", request.kind))
+	if err := s.authenticate(ctx, g); err != nil {
+		return err
 	}
-	return request, in.SetReadDeadline(time.Time{})
+	return plain.SetDeadline(time.Time{})
 }
 
 func (s *Server) reply(in stack.Socket, r record) error {
@@ -162,6 +174,10 @@ func (s *Server) reply(in stack.Socket, r record) error {
 
 func (s *Server) handshakeFailed(in stack.Socket, err error) {
 	if s.life.Err() != nil {
+		return
+	}
+	if errors.Is(err, stack.ErrUntrusted) {
+		s.refuse(in, &refusal{kindUntrusted, strings.TrimPrefix(err.Error(), stack.ErrUntrusted.Error()+": ")})
 		return
 	}
 	if _, foreign := errors.AsType[protocolError](err); foreign {
@@ -223,9 +239,10 @@ func (s *Server) resolve(ctx context.Context, destination string) (allowed []net
 	if err != nil {
 		return nil, &refusal{kindUnreachable, fmt.Sprintf("the router cannot resolve %s: %v", name, err)}
 	}
+	rules := resolveRules(ctx, s.options.Allow, port)
 	for _, ip := range ips {
 		addr := netip.AddrPortFrom(ip.Unmap(), port)
-		if slices.ContainsFunc(s.options.Allow, func(r Rule) bool { return r.allows(addr) }) {
+		if slices.ContainsFunc(rules, func(r Rule) bool { return r.allows(addr) }) {
 			allowed = append(allowed, addr)
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -17,6 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/hostname"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -33,6 +33,7 @@ type Stack struct {
 	routers []string
 	nonce   uint32
 	current atomic.Int32 // the router that worked last
+	shown   atomic.Pointer[shown]
 }
 
 var (
@@ -47,6 +48,7 @@ func NewStack(under stack.Stack, routers []string) (*Stack, error) {
 		return nil, errors.New("router: NewStack needs a stack to reach the routers by")
 	}
 	s := &Stack{under: under, nonce: rand.Uint32()}
+	s.shown.Store(new(shown))
 	for _, addr := range routers {
 		if addr = strings.TrimSpace(addr); addr == "" {
 			continue
@@ -85,7 +87,7 @@ func (s *Stack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
 			timeout = min(timeout, time.Until(deadline)/time.Duration(len(s.routers)-tried))
 		}
 		i := (first + tried) % len(s.routers)
-		sock, err := s.dialThrough(ctx, s.routers[i], addr, timeout)
+		sock, err := s.dialThrough(ctx, i, addr, timeout)
 		if err == nil {
 			s.current.Store(int32(i))
 			return sock, nil
@@ -100,39 +102,68 @@ func (s *Stack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
 	return nil, failure
 }
 
-func (s *Stack) dialThrough(ctx context.Context, router, addr string, timeout time.Duration) (stack.Socket, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	sock, err := s.under.Dial(ctx, router)
-	if err != nil {
-		return nil, err
-	}
-	keep := context.AfterFunc(ctx, func() { sock.Close() })
-	destination, err := s.request(sock, addr)
-	if !keep() {
-		err = fmt.Errorf("no answer: %w", ctx.Err())
-	}
-	if err != nil {
-		sock.Close()
-		return nil, err
-	}
-	return &routed{Socket: sock, router: router, destination: net.TCPAddrFromAddrPort(destination)}, nil
+// passOver makes the next dial start after a router, unless it starts elsewhere by now.
+func (s *Stack) passOver(router int) {
+	s.current.CompareAndSwap(int32(router), int32((router+1)%len(s.routers)))
 }
 
-func (s *Stack) request(sock io.ReadWriter, addr string) (destination netip.AddrPort, err error) {
-	if err := (record{kindConnect, s.nonce, addr}).write(sock); err != nil {
-		return destination, err
+// dialThrough tries each address of one router.
+func (s *Stack) dialThrough(ctx context.Context, router int, addr string, timeout time.Duration) (_ stack.Socket, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	r := &routed{stack: s, router: router}
+	err = hostname.Each(ctx, hostname.Search{Addr: s.routers[router], Patience: timeout}, func(ctx context.Context) error {
+		plain, err := s.under.Dial(ctx, s.routers[router])
+		if err != nil {
+			return err
+		}
+		keep := context.AfterFunc(ctx, func() { plain.Close() })
+		r.Socket = plain
+		err = s.request(ctx, r, addr)
+		if !keep() {
+			err = fmt.Errorf("no answer: %w", ctx.Err())
+		}
+		if err != nil {
+			r.Socket.Close()
+		} else if r.tcp, _ = plain.(lingerer); r.tcp != nil {
+			_ = r.tcp.SetLinger(0) // without it, the router only learns later that we have gone
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	reply, err := readRecord(sock)
-	switch {
-	case err != nil:
-		return destination, fmt.Errorf("%w; check that a router listens there, on this stack", err)
-	case reply.kind == kindConnected:
-		return netip.ParseAddrPort(reply.text)
-	case reply.kind == kindNotAllowed:
-		return destination, fmt.Errorf("%w: %s", ErrNotAllowed, reply.text)
-	default:
-		return destination, fmt.Errorf("refused: %s", reply.text)
+	return r, nil
+}
+
+// request asks for addr, and meets the router's demands.
+func (s *Stack) request(ctx context.Context, r *routed, addr string) error {
+	const mostDemands = 2
+	request := record{kindConnect, s.nonce, addr}
+	if err := request.write(r.Socket); err != nil {
+		return err
+	}
+	for demands := 0; ; demands++ {
+		reply, err := readRecord(r.Socket)
+		switch {
+		case errors.Is(err, stack.ErrUntrusted):
+			return err
+		case err != nil:
+			return fmt.Errorf("%w; check that a router listens there, on this stack", err)
+		case reply.kind == kindConnected:
+			destination, err := netip.ParseAddrPort(reply.text)
+			r.destination = net.TCPAddrFromAddrPort(destination)
+			return err
+		case reply.kind == kindNotAllowed:
+			return fmt.Errorf("%w: %s", ErrNotAllowed, reply.text)
+		case reply.kind == kindUntrusted:
+			return fmt.Errorf("%w: %s", stack.ErrUntrusted, reply.text)
+		case reply.kind != kindWantsCertificate && reply.kind != kindWantsKey || demands == mostDemands:
+			return fmt.Errorf("refused: %s", reply.text)
+		}
+		if r.Socket, err = s.shown.Load().meet(ctx, r.Socket, reply, s.routers[r.router], request); err != nil {
+			return err
+		}
 	}
 }
 
@@ -152,19 +183,4 @@ func findingsOf(s stack.Stack) []stack.Finding {
 		return diagnoser.Diagnose()
 	}
 	return nil
-}
-
-// A routed is a socket to a router that stands for one to the destination.
-type routed struct {
-	stack.Socket
-	router      string
-	destination net.Addr
-}
-
-func (r *routed) RemoteAddr() net.Addr { return r.destination }
-
-func (r *routed) Status() stack.Status {
-	status := r.Socket.Status()
-	status.Router = r.router
-	return status
 }

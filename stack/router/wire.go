@@ -8,7 +8,7 @@ import (
 	"unicode"
 )
 
-// The handshake is one record each way; docs/router.md has the layout.
+// The handshake is a few records each way; docs/router.md has the layout.
 const (
 	magic      = "msgr-rt"
 	version    = 1
@@ -25,6 +25,10 @@ const (
 	kindUnreachable
 	kindFull
 	kindBadRequest
+	kindUntrusted
+	kindWantsCertificate // TLS starts, and the request is sent again
+	kindWantsKey         // the text is also the challenge
+	kindProof            // the text is the proofs in hex, a space, and the entity
 )
 
 type record struct {
@@ -72,6 +76,15 @@ func readRecord(r io.Reader) (record, error) {
 		return record{}, err
 	}
 	return record{kind(fields[0]), binary.BigEndian.Uint32(fields[1:]), strings.Map(printable, string(text))}, nil
+}
+
+// readKind reads a record that must be of one kind.
+func readKind(r io.Reader, want kind) (record, error) {
+	got, err := readRecord(r)
+	if err == nil && got.kind != want {
+		return record{}, protocolError(fmt.Sprintf("got a record of kind %d in place of one of kind %d", got.kind, want))
+	}
+	return got, err
 }
 
 func printable(r rune) rune {

@@ -18,7 +18,7 @@ type Result struct {
 	Stack    string `json:"stack"`
 	Provider string `json:"provider"`
 	Reason   string `json:"reason"`   // why this provider, where there was a choice
-	Security string `json:"security"` // "crc" or "secure"
+	Security string `json:"security"` // "crc", "secure", "tls" or "tls+secure"
 	Shape
 
 	Seconds     float64 `json:"seconds"`
@@ -160,7 +160,12 @@ func (s *socketNames) note(c *messenger.Conn) messenger.ConnDump {
 	add(&s.stacks, dump.Socket.Stack)
 	add(&s.providers, dump.Socket.Provider)
 	add(&s.reasons, dump.Socket.Reason)
-	add(&s.security, string(dump.Mode))
+	if dump.Socket.Identity != "" {
+		add(&s.security, "tls")
+	}
+	if dump.Socket.Identity == "" || dump.Mode == messenger.ModeSecure {
+		add(&s.security, string(dump.Mode))
+	}
 	return dump
 }
 

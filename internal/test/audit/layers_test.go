@@ -14,9 +14,12 @@ func TestImportsPointDown(t *testing.T) {
 	mustNotReach := map[string][]string{
 		"config":       {"cmd"},
 		"cephmon":      {"cmd", "config", "admin", "stack/rdma", "stack/router"},
-		"messenger":    {"cmd", "config", "admin", "cephmon", "stack/rdma", "stack/router"},
+		"messenger":    {"cmd", "config", "admin", "cephmon", "stack/mtls", "stack/rdma", "stack/router"},
 		"admin":        {"cmd", "config", "messenger", "stack/posix", "stack/rdma", "stack/router"},
-		"stack":        {"cmd", "config", "admin", "messenger", "cephx"},
+		"stack":        {"cmd", "config", "admin", "messenger"},
+		"stack/posix":  {"cephx", "stack/mtls"},
+		"stack/rdma":   {"cephx", "stack/mtls"},
+		"stack/mtls":   {"cephx", "stack/posix", "stack/rdma", "stack/router"},
 		"perfcounters": {"cmd", "config", "admin", "messenger", "stack/posix", "stack/rdma", "stack/router"},
 		"cephx":        {"cmd", "config", "admin", "messenger", "stack"},
 

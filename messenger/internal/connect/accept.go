@@ -19,6 +19,7 @@ type incoming struct {
 	*Connector
 	pending *pendingSocket
 	shaken  *handshake.Result
+	claimed bool // the socket is past its handshake
 }
 
 // accept returns nil if a Conn has taken the socket.
@@ -32,23 +33,46 @@ func (k *Connector) accept(p *pendingSocket) error {
 	} else if err != nil {
 		return err
 	}
-	in := incoming{k, p, shaken}
-	for round := range mostRounds {
+	in := incoming{Connector: k, pending: p, shaken: shaken}
+	answered := false
+	for range mostRounds {
 		tag, payload, err := shaken.Framer.ReadFrame(maxFrame)
-		if err != nil && round > 0 {
-			return errNoNews // it has its answer, and may well hang up
+		if err != nil && answered {
+			return errNoNews // it may well hang up
 		} else if err != nil {
 			return err
 		}
+		if tag == msgr2.TagKeyProof && shaken.Windows {
+			if err := shaken.Credential.Take(payload); err != nil {
+				return err
+			}
+			continue
+		}
 		refusal, err := in.request(tag, payload)
 		if refusal == nil {
-			return err
+			return in.explain(err)
 		}
 		if writeErr := shaken.Framer.WriteFrame(refusal.Tag, refusal.Payload); err != nil || writeErr != nil {
 			return errors.Join(err, writeErr)
 		}
+		answered = true
 	}
 	return fmt.Errorf("no session after %d requests", mostRounds)
+}
+
+// explain tells a dialer why it gets no session, and returns what to report here.
+func (in *incoming) explain(err error) error {
+	if in.claimed || errors.Is(err, errNoNews) || errors.Is(err, errOtherFeatures) {
+		return err
+	}
+	refusal := refusalFor(err)
+	if in.shaken.Windows {
+		_ = in.shaken.Framer.WriteFrame(msgr2.TagRefusal, refusal.Encode()) // err matters more than whether the dialer stayed
+	}
+	if refusal.Kind == msgr2.Draining {
+		return errNoNews
+	}
+	return err
 }
 
 // request returns nil, nil if a Conn has taken the socket. Otherwise it
@@ -81,17 +105,13 @@ func (in *incoming) vet(id *msgr2.Ident) (refusal *Answer, err error) {
 	ctx, cancel := in.bound(in.Life)
 	defer cancel()
 	plan, err := in.Host.Plan(ctx, peer)
-	if err == nil {
-		return in.start(id, peer, &plan)
+	if err == nil && plan.Shared {
+		err = in.checkRival(ctx, id)
 	}
-	refused, ok := errors.AsType[*Refusal](err)
-	if ok && in.shaken.Windows {
-		refusal = &Answer{msgr2.TagRefusal, msgr2.Refusal(*refused).Encode()}
+	if err != nil {
+		return nil, err
 	}
-	if ok && refused.Draining {
-		err = errNoNews
-	}
-	return refusal, err
+	return in.start(id, peer, &plan)
 }
 
 func (in *incoming) start(id *msgr2.Ident, peer Peer, plan *Plan) (refusal *Answer, err error) {
@@ -111,10 +131,8 @@ func (in *incoming) start(id *msgr2.Ident, peer Peer, plan *Plan) (refusal *Answ
 		if pending != nil && pending.local.AddrPort == id.Target.AddrPort && session.OursWins(pending.local, id.Addr) {
 			return &Answer{Tag: msgr2.TagWait}, nil
 		}
-		// Both ends must agree on whether two sessions are between the same listeners, or one
-		// would take the other's second for a restart; so this uses only what IDENT tells both.
-		if other := in.index.sharedWith(id.Addr.AddrPort); earlier == nil && other != nil && other.state.Local.AddrPort == id.Target.AddrPort {
-			earlier = other
+		if earlier == nil {
+			earlier = in.index.between(id.Target, id.Addr)
 		}
 	}
 	if earlier != nil {
@@ -122,7 +140,11 @@ func (in *incoming) start(id *msgr2.Ident, peer Peer, plan *Plan) (refusal *Answ
 			return nil, err
 		}
 	}
-	opening := Opening{Peer: peer, Lossless: plan.Lossless, Terms: id.Terms, Replaces: earlier != nil || in.Host.Full() && in.index.evict()}
+	full := in.Host.Full()
+	opening := Opening{Peer: peer, Lossless: plan.Lossless, Terms: id.Terms, Replaces: earlier != nil || full != nil && in.index.evict()}
+	if full != nil && !opening.Replaces {
+		return nil, full
+	}
 	if opening.Attachment, err = in.claimSocketLocked(in.serverIdent(s, plan.Lossless, plan.Terms), 0); err != nil {
 		return nil, err
 	}
@@ -189,7 +211,7 @@ func (in *incoming) resume(r *msgr2.Reconnect) (refusal *Answer, err error) {
 
 // claimSocketLocked takes the socket from under the handshake's deadline and cap.
 func (in *incoming) claimSocketLocked(answer *Answer, peerHas uint64) (Attachment, error) {
-	if !in.leaveLocked(in.pending) {
+	if in.claimed = true; !in.leaveLocked(in.pending) {
 		return Attachment{}, net.ErrClosed
 	}
 	return Attachment{in.pending.socket, in.shaken, answer, peerHas}, in.pending.socket.SetDeadline(time.Time{})

@@ -12,12 +12,10 @@ package connect
 import (
 	"container/list"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"net"
-	"net/netip"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -39,8 +37,8 @@ type Host interface {
 	// A *Refusal is told to a dialer.
 	Plan(ctx context.Context, peer Peer) (Plan, error)
 
-	// Full reports whether a new peer needs another's place.
-	Full() bool
+	// Full returns the error for a new peer, if that needs another's place.
+	Full() error
 
 	// Wrap returns the socket to use in place of one that the stack made.
 	Wrap(stack.Socket) stack.Socket
@@ -98,6 +96,9 @@ type Endpoint interface {
 	// Evict ends the Conn if it has been without a socket for long enough.
 	Evict() bool
 
+	// Probe asks the peer for a sign of life, which raises Status.Answers.
+	Probe()
+
 	NoteFault(error)
 }
 
@@ -106,7 +107,8 @@ type Status struct {
 	Ended, Linked   bool
 	HasOutput       bool
 	Received, Acked uint64
-	Carried         int // how many of its sockets carried anything before they failed
+	Answers         uint64 // acks and echoes on the present socket
+	Carried         int    // how many of its sockets carried anything before they failed
 }
 
 // A Peer is messenger.Peer.
@@ -114,6 +116,7 @@ type Peer struct {
 	Addr          string
 	Dialed        bool
 	Entity        string
+	Identity      string
 	Type          string
 	Number        int64
 	Features      uint64
@@ -124,6 +127,8 @@ func (p Peer) String() string {
 	switch {
 	case p.Entity != "":
 		return p.Entity
+	case p.Identity != "":
+		return p.Identity
 	case p.Number < 0:
 		return p.Type + ".?"
 	}
@@ -132,23 +137,10 @@ func (p Peer) String() string {
 
 func describePeer(addr string, shaken *handshake.Result, id *msgr2.Ident) Peer {
 	return Peer{
-		Addr: addr, Entity: shaken.Entity, Type: denc.TypeName(shaken.PeerType), Number: id.Number,
+		Addr: addr, Entity: shaken.Entity, Identity: shaken.Identity, Type: denc.TypeName(shaken.PeerType), Number: id.Number,
 		Features: id.Supported & msgr2.SupportedFeatures, WantsLossless: !id.Lossy,
 	}
 }
-
-// A Refusal is a listener's reason to give a peer no session.
-type Refusal msgr2.Refusal
-
-func (r *Refusal) Error() string {
-	if r.Draining {
-		return "the listener is shutting down"
-	}
-	return fmt.Sprintf("the listener does not admit this peer: %q", r.Reason)
-}
-
-// ErrNotTheirSession means that a dialer asked for the session of another entity.
-var ErrNotTheirSession = errors.New("the session belongs to another entity")
 
 // Config is what a Connector works with.
 type Config struct {
@@ -160,7 +152,7 @@ type Config struct {
 	Stack      stack.Stack
 	Handshaker *handshake.Handshaker
 	Entity     denc.Entity
-	Advertised netip.AddrPort
+	Advertised string // HOST:PORT, or empty
 
 	HandshakeTimeout           time.Duration
 	MaxHandshakes              int

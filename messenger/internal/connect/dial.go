@@ -1,19 +1,21 @@
 package connect
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/asyncmsgr/msgr/internal/denc"
+	"github.com/asyncmsgr/msgr/internal/hostname"
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/handshake"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 	"github.com/asyncmsgr/msgr/messenger/internal/session"
+	"github.com/asyncmsgr/msgr/stack"
 )
 
 // A Dial tries again, briefly, when a socket breaks in the handshake.
@@ -23,7 +25,7 @@ const (
 	longestDialPause = 500 * time.Millisecond
 )
 
-// A dialing is one Dial. Its attempts share a cookie and an address, so a
+// A dialing is a Dial of one address. Its attempts share a cookie and an address, so a
 // listener whose answer was lost knows the session again.
 type dialing struct {
 	*Connector
@@ -33,27 +35,44 @@ type dialing struct {
 	cookie uint64
 	local  denc.Addr
 	claim  *claim
+
+	advertised []netip.AddrPort
 }
 
 // Dial opens a session with the listener at addr, or returns the one that the two share.
 func (k *Connector) Dial(ctx context.Context, addr string) (c Endpoint, err error) {
-	d := dialing{Connector: k, addr: addr, cookie: newCookie()}
-	if d.target, err = parseTarget(addr); err != nil {
+	first := dialing{Connector: k, addr: addr}
+	if first.target, err = parseTarget(addr); err != nil {
 		return nil, err
 	}
 	ctx, cancel := k.bound(ctx)
 	defer cancel()
-	if d.plan, err = k.Host.Plan(ctx, Peer{Addr: addr, Dialed: true}); err != nil {
+	if first.plan, err = k.Host.Plan(ctx, Peer{Addr: addr, Dialed: true}); err != nil {
 		return nil, err
 	}
-	defer d.withdraw()
+	if first.plan.Shared && k.Advertised != "" {
+		// Only now, since a pod's name may not exist until the pod is up.
+		if first.advertised, err = hostname.Lookup(ctx, k.Advertised); err != nil {
+			return nil, fmt.Errorf("resolve the address to advertise (Options.Advertise, public_addr): %w", err)
+		}
+	}
+	err = hostname.Each(ctx, hostname.Search{Addr: first.target.dial}, func(ctx context.Context) (err error) {
+		d := first
+		d.cookie = newCookie()
+		c, err = d.run(ctx)
+		return err
+	})
+	return c, err
+}
 
+func (d *dialing) run(ctx context.Context) (c Endpoint, err error) {
+	defer d.withdraw()
 	for attempt, failures := 1, 0; ; attempt++ {
-		if c = d.existing(); c == nil {
+		if c = d.existing(ctx); c == nil {
 			c, err = d.attempt(ctx)
 		}
 		if c == nil {
-			c = d.existing()
+			c = d.existing(ctx)
 		}
 		if c != nil {
 			return c, nil
@@ -82,25 +101,29 @@ func worthRetrying(err error) bool {
 	_, unreachable := errors.AsType[errUnreachable](err)
 	_, refused := errors.AsType[errRefused](err)
 	_, unwelcome := errors.AsType[*handshake.Error](err)
-	return errors.Is(err, msgr2.ErrChecksum) || errors.Is(err, handshake.ErrTicketStale) || !unreachable && !refused && !unwelcome
+	return errors.Is(err, msgr2.ErrChecksum) || errors.Is(err, handshake.ErrTicketStale) ||
+		!unreachable && !refused && !unwelcome && !errors.Is(err, stack.ErrUntrusted)
 }
 
 func (d *dialing) shares() bool { return d.plan.Shared && listens(d.target.addr) }
 
-func (d *dialing) existing() Endpoint {
+// existing returns the session that we share with the target, at any address of its name.
+func (d *dialing) existing(ctx context.Context) Endpoint {
 	if !d.shares() {
 		return nil
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if s := d.index.sharedWith(d.target.addr.AddrPort); s != nil {
-		return s.endpoint
+	for _, addr := range append([]netip.AddrPort{d.target.addr.AddrPort}, hostname.Found(ctx, d.target.dial)...) {
+		if s := d.index.sharedWith(addr); s != nil {
+			return s.endpoint
+		}
 	}
 	return nil
 }
 
 func (d *dialing) attempt(ctx context.Context) (Endpoint, error) {
-	out, err := d.connect(ctx, &d.target)
+	out, err := d.connect(ctx, &d.target, func() bool { return d.existing(ctx) != nil })
 	if err != nil {
 		return nil, err
 	}
@@ -127,8 +150,7 @@ func (d *dialing) introduce(out *outgoing) (Endpoint, error) {
 		missing, _ := msgr2.ParseNumber(tag, payload) // 0 if it did not say
 		return nil, errRefused{fmt.Errorf("the peer requires the Ceph features %#x, which we lack", missing)}
 	case tag == msgr2.TagRefusal && out.shaken.Windows:
-		refusal, err := msgr2.ParseRefusal(payload)
-		return nil, errRefused{cmp.Or[error](err, (*Refusal)(&refusal))}
+		return nil, errRefused{parseRefusal(payload)}
 	case tag != msgr2.TagServerIdent:
 		return nil, errRefused{fmt.Errorf("%w: tag %d in answer to CLIENT_IDENT", msgr2.ErrMalformed, tag)}
 	}
@@ -152,7 +174,7 @@ func (d *dialing) clientIdent(out *outgoing) (msgr2.Ident, error) {
 		d.local = d.ownAddrLocked(out)
 	}
 	if d.shares() && d.local.AddrPort == d.target.addr.AddrPort {
-		return msgr2.Ident{}, errRefused{errors.New("a LosslessPeer cannot dial itself; use a Lossless policy for that")}
+		return msgr2.Ident{}, errRefused{errors.New("a LosslessPeer cannot dial itself; use a Lossless policy for that, or if that is another peer, " + giveEachAnAddress)}
 	}
 	if d.shares() && !d.stakeLocked() {
 		return msgr2.Ident{}, errWait
@@ -168,7 +190,8 @@ func (d *dialing) clientIdent(out *outgoing) (msgr2.Ident, error) {
 // ownAddrLocked is where we listen, for a shared session. Otherwise it is an
 // address that cannot be dialled, and that only this session has.
 func (d *dialing) ownAddrLocked(out *outgoing) denc.Addr {
-	listening := d.Advertised
+	from := denc.AddrPortOf(out.socket.LocalAddr()).Addr()
+	listening := closest(d.advertised, from)
 	if !listening.IsValid() && len(d.listeners) > 0 {
 		listening = denc.AddrPortOf(d.listeners[0].Addr())
 	}
@@ -176,9 +199,22 @@ func (d *dialing) ownAddrLocked(out *outgoing) denc.Addr {
 		return denc.Addr{Kind: denc.AddrAny, Nonce: rand.Uint32(), AddrPort: netip.AddrPortFrom(out.shaken.SeenAs.AddrPort.Addr(), 0)}
 	}
 	if listening.Addr().IsUnspecified() {
-		listening = netip.AddrPortFrom(denc.AddrPortOf(out.socket.LocalAddr()).Addr(), listening.Port())
+		listening = netip.AddrPortFrom(from, listening.Port())
 	}
 	return denc.Addr{Kind: denc.AddrV2, AddrPort: listening}
+}
+
+// closest picks among the addresses of our name: that of the socket, else one of its family.
+func closest(addrs []netip.AddrPort, from netip.Addr) (best netip.AddrPort) {
+	for _, addr := range slices.SortedFunc(slices.Values(addrs), netip.AddrPort.Compare) {
+		switch {
+		case addr.Addr() == from:
+			return addr
+		case !best.IsValid() || addr.Addr().Is4() == from.Is4() && best.Addr().Is4() != from.Is4():
+			best = addr
+		}
+	}
+	return best
 }
 
 // stakeLocked reports false if the peer is another dial's, or has a session with us by now.

@@ -90,6 +90,16 @@ func (x *index) find(key sessionKey) *Session { return live(x.resumable[key]) }
 
 func (x *index) sharedWith(addr netip.AddrPort) *Session { return live(x.shared[addr]) }
 
+// between returns the shared session of two listeners. Both ends must agree on
+// whether there is one, or one would take the other's second for a restart; so
+// it goes only by what IDENT tells both.
+func (x *index) between(local, remote denc.Addr) *Session {
+	if s := x.sharedWith(remote.AddrPort); s != nil && s.state.Local.AddrPort == local.AddrPort {
+		return s
+	}
+	return nil
+}
+
 // noteAbsence records whether s waits for its peer to return.
 func (x *index) noteAbsence(s *Session, absent bool) {
 	switch {

@@ -57,20 +57,31 @@ type errUnreachable struct{ error }
 func (e errUnreachable) Unwrap() error { return e.error }
 
 // connect dials t and fills in its address. Until keep, the end of ctx closes the socket.
-func (k *Connector) connect(ctx context.Context, t *target) (*outgoing, error) {
-	socket, err := k.Stack.Dial(ctx, t.dial)
-	if err != nil {
-		return nil, errUnreachable{err}
+// If needless is not nil, it is asked once the address is known; true ends the attempt with errWait.
+func (k *Connector) connect(ctx context.Context, t *target, needless func() bool) (*outgoing, error) {
+	for shake := k.Handshaker.Dial; ; shake = k.Handshaker.DialWithPendingKey {
+		socket, err := k.Stack.Dial(ctx, t.dial)
+		if err != nil {
+			if errors.Is(err, stack.ErrUntrusted) {
+				k.Host.HandshakeFailed(nil, err)
+			}
+			return nil, errUnreachable{err}
+		}
+		if !t.addr.AddrPort.IsValid() {
+			t.addr.AddrPort = denc.AddrPortOf(socket.RemoteAddr())
+		}
+		out := &outgoing{ctx: ctx, socket: k.Host.Wrap(socket)}
+		out.unbind = context.AfterFunc(ctx, func() { socket.Close() })
+		if needless != nil && needless() {
+			return nil, k.giveUp(out, errWait)
+		}
+		if out.shaken, err = shake(out.socket, t.addr); err == nil {
+			return out, nil
+		}
+		if err = k.giveUp(out, err); !errors.Is(err, handshake.ErrTryPendingKey) {
+			return nil, err
+		}
 	}
-	if !t.addr.AddrPort.IsValid() {
-		t.addr.AddrPort = denc.AddrPortOf(socket.RemoteAddr())
-	}
-	out := &outgoing{ctx: ctx, socket: k.Host.Wrap(socket)}
-	out.unbind = context.AfterFunc(ctx, func() { socket.Close() })
-	if out.shaken, err = k.Handshaker.Dial(out.socket, t.addr); err != nil {
-		return nil, k.giveUp(out, err)
-	}
-	return out, nil
 }
 
 // exchange sends a request, and reads its answer.

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/asyncmsgr/msgr/internal/denc"
+	"github.com/asyncmsgr/msgr/internal/hostname"
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 	"github.com/asyncmsgr/msgr/messenger/internal/session"
@@ -69,14 +70,17 @@ func (s *Session) reconnect(redial context.Context, t target) error {
 	k := s.connector
 	ctx, cancel := k.bound(redial)
 	defer cancel()
-	out, err := k.connect(ctx, &t)
-	if err != nil {
-		return err
-	}
-	if err := s.resume(out); err != nil {
-		return k.giveUp(out, err)
-	}
-	return nil
+	// While the name has the session's address, its others are other peers, which would reset the session.
+	return hostname.Each(ctx, hostname.Search{Addr: t.dial, Known: t.addr.AddrPort}, func(ctx context.Context) error {
+		out, err := k.connect(ctx, &t, nil)
+		if err != nil {
+			return err
+		}
+		if err := s.resume(out); err != nil {
+			return k.giveUp(out, err)
+		}
+		return nil
+	})
 }
 
 func (s *Session) resume(out *outgoing) error {
@@ -125,6 +129,8 @@ func (s *Session) takeAnswer(out *outgoing, tag msgr2.Tag, payload []byte) (agai
 		// deliver a message twice, so we never do.
 		s.resetLocked("it restarted, or gave up waiting for us")
 		return false, errNoNews
+	case msgr2.TagRefusal:
+		return false, parseRefusal(payload)
 	}
 	number, err := msgr2.ParseNumber(tag, payload)
 	switch {

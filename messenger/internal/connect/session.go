@@ -34,6 +34,7 @@ type Session struct {
 
 	// Of the latest socket.
 	remote       net.Addr
+	run          uint64 // the peer's
 	afterAccepts uint64
 
 	stopRedial context.CancelFunc // nil unless we are dialling
@@ -96,6 +97,7 @@ func (s *Session) attachLocked(a *Attachment) error {
 
 func (s *Session) noteSocketLocked(a *Attachment) {
 	s.keyed, s.remote, s.afterAccepts = a.Shaken.Method == handshake.MethodCephx, a.Socket.RemoteAddr(), s.connector.accepts
+	s.run = a.Shaken.PeerRun
 }
 
 func (s *Session) resetLocked(why string) {
@@ -105,6 +107,9 @@ func (s *Session) resetLocked(why string) {
 
 // checkDialerLocked says whether this dialer may resume or replace s.
 func (s *Session) checkDialerLocked(shaken *handshake.Result) error {
+	if shaken.Identity != s.peer.Identity {
+		return s.notTheirs(shaken.Identity, s.peer.Identity)
+	}
 	entity := shaken.Entity
 	allowed := entity == s.entity
 	if s.entity == "" && s.peer.Dialed {
@@ -112,9 +117,17 @@ func (s *Session) checkDialerLocked(shaken *handshake.Result) error {
 		allowed = !s.keyed || s.peer.couldBe(entity)
 	}
 	if !allowed {
-		return fmt.Errorf("%w: %q asked for that of %q", ErrNotTheirSession, entity, cmp.Or(s.entity, s.peer.String()))
+		return s.notTheirs(entity, cmp.Or(s.entity, s.peer.String()))
 	}
 	return nil
+}
+
+func (s *Session) notTheirs(asker, owner string) error {
+	err := fmt.Errorf("%w: %q asked for that of %q", ErrNotTheirSession, asker, owner)
+	if s.shared {
+		return fmt.Errorf("%w at %v; %s", err, s.state.Remote.AddrPort, giveEachAnAddress)
+	}
+	return err
 }
 
 // couldBe reports whether a listener of that name would give p's Type and Number.
@@ -127,9 +140,12 @@ func (p Peer) couldBe(entity string) bool {
 	return entityType == p.Type && (number == p.Number || entity == "mon.") // monitors share one key
 }
 
-// checkListenerLocked keeps a redial that may fall back to no authentication
-// from replaying, in the clear, to whoever now answers at the address.
+// checkListenerLocked keeps a redial from replaying to whoever now answers at
+// the address: one with another certificate, or with no key.
 func (s *Session) checkListenerLocked(shaken *handshake.Result) error {
+	if shaken.Identity != s.peer.Identity {
+		return fmt.Errorf("%w: it began with %q, and now %q answers there", ErrNotTheirSession, s.peer.Identity, shaken.Identity)
+	}
 	if s.keyed && shaken.Method != handshake.MethodCephx {
 		return &handshake.Error{Kind: handshake.MethodRefused, Err: errors.New("the session began with cephx, which the listener now refuses; it may be an impostor")}
 	}

@@ -52,6 +52,9 @@ func (h *Handshaker) Accept(socket stack.Socket) (*Result, error) {
 	if err := x.checkSignature(theirs); err != nil {
 		return nil, err
 	}
+	if x.keyName != "" {
+		x.Credential = h.newCredential(x.keyName, x.key, false, theirs)
+	}
 	return x.Result, nil
 }
 
@@ -103,11 +106,15 @@ func (h *Handshaker) verify(x *exchange, request auth.Request) (auth.Session, []
 		return auth.Session{}, nil, err
 	}
 	name := request.Name.String()
-	key, known := h.keys[name]
-	if !known {
-		key = h.decoy
+	keys, known := h.keySet()[name]
+	var session auth.Session
+	var grant []byte
+	answer := d.Blob()
+	for _, x.key = range slices.Concat(keys, []auth.Key{h.decoy, h.decoy})[:2] { // the key, and the pending key
+		if session, grant, err = challenge.Grant(x.key, answer, x.Mode == ModeSecure); err == nil {
+			break
+		}
 	}
-	session, grant, err := challenge.Grant(key, d.Blob(), x.Mode == ModeSecure)
 	switch {
 	case err != nil && !errors.Is(err, auth.ErrProof):
 		err = malformed("AUTH_REQUEST_MORE", err)
@@ -118,7 +125,7 @@ func (h *Handshaker) verify(x *exchange, request auth.Request) (auth.Session, []
 	case !mayActAs(request.Name, x.PeerType):
 		err = refusal(WrongKey, "the peer has the key of %q but claims to be of type %s; give it a key of that type", name, denc.TypeName(x.PeerType))
 	default:
-		x.Entity = name
+		x.Entity, x.keyName = name, name
 		return session, grant, nil
 	}
 	h.refuse(x, errnoAccess)

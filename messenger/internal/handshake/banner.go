@@ -27,7 +27,7 @@ type foreigner struct{ start, speaks string }
 func foreigners() []foreigner {
 	const (
 		http = "HTTP; check the address and port"
-		tls  = "TLS; check the address and port (msgr2 has its own encryption, which a keyring turns on)"
+		tls  = "TLS, and this end does not; set ms_tls_cert, ms_tls_key and ms_tls_ca at both ends or at neither, or check the address and port"
 	)
 	return []foreigner{
 		{"GET ", http}, {"HEAD ", http}, {"POST ", http}, {"PUT ", http}, {"DELETE ", http}, {"OPTIONS ", http},
@@ -38,7 +38,7 @@ func foreigners() []foreigner {
 		{"ceph v0", "msgr1, which is not spoken here; use a v2 address (a monitor's is on port 3300)"},
 		{"????:", "Ceph's RDMA set-up; use the same ms_type at both ends"},
 		{"msgr-rdma", "the RDMA stack's set-up; use the same ms_type at both ends"},
-		{"msgr-rout", "the router's protocol; list a router in ms_routers, and dial a messenger"},
+		{"msgr-rt", "the router's protocol; list a router in ms_routers, and dial a messenger"},
 	}
 }
 

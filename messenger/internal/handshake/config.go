@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 
 	"github.com/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/msgr/internal/auth"
 	"github.com/asyncmsgr/msgr/internal/denc"
+	"github.com/asyncmsgr/msgr/internal/keyset"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -74,7 +76,7 @@ type Config struct {
 type Handshaker struct {
 	ownType        uint8
 	name           denc.Entity
-	keys           map[string]auth.Key
+	keys           atomic.Pointer[keyset.Set] // to nil without a keyring
 	client, server offers
 	monitorModes   []Mode
 	supported      uint64 // banner bits
@@ -84,7 +86,12 @@ type Handshaker struct {
 	wallet auth.Wallet
 	ownID  uint64
 
+	run uint64 // tells this process from another that claims its address; never 0
+
 	decoy auth.Key // stands in for the key of an unknown entity
+
+	// Damage says which pending key of the first keyring was unfit for use.
+	Damage error
 
 	memory stack.Pool // for frames
 }
@@ -95,7 +102,8 @@ func New(c Config) (*Handshaker, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Handshaker{ownType: cmp.Or(c.Type, name.Type), name: name, supported: featureExtended, ownID: newGlobalID()}
+	h := &Handshaker{ownType: cmp.Or(c.Type, name.Type), name: name, supported: featureExtended, ownID: newGlobalID(), run: rand.Uint64() | 1}
+	h.keys.Store(new(keyset.Set))
 	h.monitorModes = slices.Clone(c.MonitorModes)
 	if !c.Revision0 {
 		h.supported |= featureRevision1
@@ -118,13 +126,9 @@ func New(c Config) (*Handshaker, error) {
 	if !mayActAs(name, h.ownType) {
 		return nil, fmt.Errorf("a messenger of type %s cannot authenticate as %q; use an entity of that type", denc.TypeName(h.ownType), name)
 	}
-	h.keys = map[string]auth.Key{}
-	for _, entity := range c.Keyring.Entities() {
-		text, _ := c.Keyring.Key(entity)
-		if h.keys[entity], err = auth.ParseKey(text); err != nil {
-			return nil, err
-		}
-	}
+	keys, damage := keyset.Of(c.Keyring)
+	h.keys.Store(&keys)
+	h.Damage = damage
 	h.decoy, err = auth.NewKey(auth.TypeAES256K)
 	return h, err
 }

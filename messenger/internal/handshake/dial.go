@@ -19,16 +19,34 @@ var ErrTicketStale = errors.New("the monitor no longer accepts the ticket of an 
 // ErrNoGreeting wraps a failure of the socket before the listener's HELLO.
 var ErrNoGreeting = errors.New("no msgr2 greeting came (is the peer a messenger, with the same ms_type?)")
 
+// ErrTryPendingKey is in the error of a Dial whose key was refused, if there is a pending key.
+var ErrTryPendingKey = errors.New("the pending key is yet to be tried")
+
 // Dial shakes hands on a socket that we opened to target.
 func (h *Handshaker) Dial(socket stack.Socket, target denc.Addr) (*Result, error) {
+	return h.dial(socket, target, false)
+}
+
+// DialWithPendingKey is Dial for a listener that has refused our first key.
+func (h *Handshaker) DialWithPendingKey(socket stack.Socket, target denc.Addr) (*Result, error) {
+	return h.dial(socket, target, true)
+}
+
+func (h *Handshaker) dial(socket stack.Socket, target denc.Addr, pending bool) (*Result, error) {
 	x, err := h.greet(socket, target, dialerFrameLimit)
-	if _, refused := errors.AsType[*Error](err); refused {
+	if _, refused := errors.AsType[*Error](err); refused || errors.Is(err, stack.ErrUntrusted) {
 		return nil, err
 	} else if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNoGreeting, err)
 	}
-	session, err := h.authenticate(x)
-	if err != nil {
+	name, keys := h.keySet().Own(h.name)
+	if pending && len(keys) > 1 {
+		keys = keys[1:]
+	}
+	session, err := h.authenticate(x, name, keys)
+	if refused, ok := errors.AsType[*Error](err); ok && refused.Kind == WrongKey && x.keyName != "" && len(keys) > 1 {
+		return nil, errors.Join(err, ErrTryPendingKey)
+	} else if err != nil {
 		return nil, err
 	}
 	ours, theirs, err := x.protect(session, false)
@@ -51,7 +69,16 @@ func (h *Handshaker) Dial(socket stack.Socket, target denc.Addr) (*Result, error
 	if !x.Extended {
 		x.granted = session.Granted
 	}
-	return x.Result, nil
+	if x.Method != MethodCephx || x.keyName == "" {
+		return x.Result, nil
+	}
+	// The listener hears of our other key before there is a session that could end for lack of it.
+	if x.Credential = h.newCredential(x.keyName, x.key, true, ours); x.Windows {
+		if proofs := x.Credential.News(); proofs != nil {
+			err = x.Framer.WriteFrame(msgr2.TagKeyProof, proofs)
+		}
+	}
+	return x.Result, err
 }
 
 // RenewAt returns when a monitor should be dialled again for fresh tickets, or
@@ -59,13 +86,13 @@ func (h *Handshaker) Dial(socket stack.Socket, target denc.Addr) (*Result, error
 func (h *Handshaker) RenewAt() time.Time { return h.wallet.Load().RenewAt() }
 
 // authenticate tries our methods in turn, for as long as the listener asks for another.
-func (h *Handshaker) authenticate(x *exchange) (auth.Session, error) {
+func (h *Handshaker) authenticate(x *exchange, name denc.Entity, keys []auth.Key) (auth.Session, error) {
 	var failure error
 	for _, offer := range h.client {
 		if offer.method == MethodCephx && len(h.monitorModes) > 0 && x.PeerType == denc.TypeMon && !x.Extended {
 			offer.modes = h.monitorModes
 		}
-		attempt, err := h.begin(x, offer.method)
+		attempt, err := h.begin(x, offer.method, name, keys)
 		if err == nil {
 			var session auth.Session
 			if session, err = h.try(x, offer, attempt); err == nil {
@@ -84,7 +111,7 @@ func (h *Handshaker) authenticate(x *exchange) (auth.Session, error) {
 
 // begin picks the exchange: a login where the peer knows our key, as a monitor
 // and another messenger do, and a ticket for Ceph's other daemons.
-func (h *Handshaker) begin(x *exchange, method Method) (auth.Exchange, error) {
+func (h *Handshaker) begin(x *exchange, method Method, name denc.Entity, keys []auth.Key) (auth.Exchange, error) {
 	held := h.wallet.Load()
 	login := x.Extended || x.PeerType == denc.TypeMon
 	switch {
@@ -99,18 +126,14 @@ func (h *Handshaker) begin(x *exchange, method Method) (auth.Exchange, error) {
 		return nil, refusal(MethodRefused, "a Ceph %s wants a current ticket, and none is held; dial a monitor of its cluster first, as package cephmon does",
 			denc.TypeName(x.PeerType))
 	}
-	name := h.name
-	if _, ok := h.keys[name.String()]; !ok && name.Type == denc.TypeMon {
-		name.ID = "" // monitors share one key
-	}
-	key, ok := h.keys[name.String()]
-	if !ok {
+	if len(keys) == 0 {
 		return nil, refusal(MethodRefused, "the keyring has no key for %q; add one, or dial as an entity that has one", h.name)
 	}
+	x.keyName, x.key = name.String(), keys[0]
 	if x.Extended {
-		return auth.NewFirstLogin(name, key, h.ownID), nil
+		return auth.NewFirstLogin(name, x.key, h.ownID), nil
 	}
-	return auth.NewLogin(name, key, held), nil
+	return auth.NewLogin(name, x.key, held), nil
 }
 
 // try runs one exchange. Neither method has more than one challenge.

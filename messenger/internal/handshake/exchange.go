@@ -10,6 +10,7 @@ import (
 	"github.com/asyncmsgr/msgr/internal/auth"
 	"github.com/asyncmsgr/msgr/internal/denc"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
+	"github.com/asyncmsgr/msgr/stack"
 )
 
 // The largest frame of a handshake. A dialer gets tickets, which hold its caps.
@@ -33,9 +34,13 @@ type Result struct {
 	// Entity is the name whose key the dialer proved. It is empty without
 	// cephx, and at the dialer, to which a listener proves no name of its own.
 	Entity   string
+	Identity string // the name in the peer's certificate, as the stack verified it
+	PeerRun  uint64 // differs for each run of the peer; 0 if it does not say
 	GlobalID uint64 // the dialer's
 	Method   Method
 	Mode     Mode
+
+	Credential *Credential // nil unless the dialer logged in with a key
 
 	msgr2.Format
 	Extended bool // the peer is this library too
@@ -80,10 +85,14 @@ type exchange struct {
 	*Result
 	wire       *transcript
 	frameLimit int
+
+	// Of the login, if there was one.
+	keyName string
+	key     auth.Key
 }
 
 // greet exchanges banners and HELLOs.
-func (h *Handshaker) greet(socket io.ReadWriter, peer denc.Addr, frameLimit int) (*exchange, error) {
+func (h *Handshaker) greet(socket stack.Socket, peer denc.Addr, frameLimit int) (*exchange, error) {
 	x := &exchange{Result: &Result{wallet: &h.wallet}, wire: &transcript{socket: socket}, frameLimit: frameLimit}
 	features, err := exchangeBanners(x.wire, h.supported)
 	if err != nil {
@@ -93,14 +102,21 @@ func (h *Handshaker) greet(socket io.ReadWriter, peer denc.Addr, frameLimit int)
 	x.Windows = x.Extended && features&featureWindows != 0
 	x.NoDataSum, x.Unchecked = x.Extended && features&featureNoDataSum != 0, !x.Extended && h.supported&featureNoDataSum != 0
 	x.Framer = msgr2.NewFramer(x.wire, x.Format, &h.memory)
-	if err := x.Framer.WriteFrame(msgr2.TagHello, denc.AppendAddr([]byte{h.ownType}, peer)); err != nil {
+	hello := denc.AppendAddr([]byte{h.ownType}, peer)
+	if x.Windows {
+		hello = denc.AppendU64(hello, h.run)
+	}
+	if err := x.Framer.WriteFrame(msgr2.TagHello, hello); err != nil {
 		return nil, err
 	}
 	_, d, err := x.read(msgr2.TagHello)
 	if err != nil {
 		return nil, err
 	}
-	x.PeerType, x.SeenAs = d.U8(), d.Addr()
+	x.PeerType, x.SeenAs, x.Identity = d.U8(), d.Addr(), socket.Status().Identity
+	if x.Windows {
+		x.PeerRun = d.U64()
+	}
 	return x, malformed("HELLO", d.Err())
 }
 

@@ -316,7 +316,7 @@ func TestForeignPeerIsNamedAtOnce(t *testing.T) {
 		"0000:00000011:":               "Ceph's RDMA",
 		"ce01:00000011:":               "Ceph's RDMA",
 		"msgr-rdma: no":                "the RDMA stack",
-		"msgr-router":                  "ms_routers",
+		"msgr-rt\x01":                  "ms_routers",
 		"\x1b":                         `began with "\x1b"`,
 		banner[:18] + "\x02234567\x00": "requires msgr2 features",
 	} {
@@ -394,3 +394,5 @@ func FuzzHandshake(f *testing.F) {
 		}
 	})
 }
+
+func (*testSocket) Status() stack.Status { return stack.Status{} }

@@ -45,6 +45,9 @@ const (
 	// These go only to a peer that has agreed on windows.
 	TagUpdate  Tag = 0xc1 // see Update
 	TagRefusal Tag = 0xc2 // see Refusal
+
+	// TagKeyProof shows which keys a dialer holds: see handshake.Credential.
+	TagKeyProof Tag = 0xc8
 )
 
 // A Format is what the two banners agreed on.

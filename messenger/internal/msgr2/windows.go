@@ -56,26 +56,32 @@ func ParseUpdate(payload []byte) (Update, error) {
 	return u, malformed(TagUpdate, d)
 }
 
-// A Refusal answers a CLIENT_IDENT that gets no session.
+// A Refusal answers a CLIENT_IDENT or SESSION_RECONNECT that gets no session.
 type Refusal struct {
-	Draining bool // the listener is shutting down; otherwise it does not admit this peer
-	Reason   string
+	Kind   RefusalKind
+	Reason string
 }
+
+// A RefusalKind says whether another attempt could succeed.
+type RefusalKind uint8
+
+// The kinds. One that is unknown counts as Unable.
+const (
+	NotAdmitted RefusalKind = iota // not this peer
+	Draining                       // the listener is shutting down
+	Unable                         // not now
+)
 
 const longestReason = 1024
 
 // Encode returns the payload, with a long Reason cut short.
 func (r Refusal) Encode() []byte {
-	kind := byte(0)
-	if r.Draining {
-		kind = 1
-	}
-	return denc.AppendBlob([]byte{kind}, []byte(r.Reason[:min(len(r.Reason), longestReason)]))
+	return denc.AppendBlob([]byte{byte(r.Kind)}, []byte(r.Reason[:min(len(r.Reason), longestReason)]))
 }
 
 // ParseRefusal is the inverse of Encode.
 func ParseRefusal(payload []byte) (Refusal, error) {
 	d := denc.NewDecoder(payload)
-	r := Refusal{Draining: d.U8() == 1, Reason: string(d.Blob())}
+	r := Refusal{Kind: RefusalKind(d.U8()), Reason: string(d.Blob())}
 	return r, malformed(TagRefusal, d)
 }
