@@ -49,9 +49,8 @@ type goroutinesDump struct {
 	Stacks []string `json:"stacks"` // by line; goroutines with the same stack are counted together
 }
 
-// historyCommands yield to the program's own commands of the same names.
-func historyCommands(m *messenger.Messenger, own []admin.Command) []admin.Command {
-	return slices.DeleteFunc([]admin.Command{
+func historyCommands(m *messenger.Messenger) []admin.Command {
+	return []admin.Command{
 		{Prefix: "messenger history", Help: "show recent stalls, faults, refusals, lost sessions and changes of options",
 			Run: admin.Snapshot(func() historyDump { return historyDump{m.History()} })},
 		{Prefix: "dump_ops_in_flight", Help: "show the oldest open calls, and requests without a reply", Run: admin.Snapshot(func() (d opsDump) {
@@ -67,7 +66,12 @@ func historyCommands(m *messenger.Messenger, own []admin.Command) []admin.Comman
 			err := pprof.Lookup("goroutine").WriteTo(&text, 1)
 			return goroutinesDump{runtime.NumGoroutine(), strings.Split(strings.ReplaceAll(text.String(), "\t", " "), "\n")}, err
 		}},
-	}, func(c admin.Command) bool {
+	}
+}
+
+// unlessOwn leaves out the commands whose names the program uses for its own.
+func unlessOwn(ours, own []admin.Command) []admin.Command {
+	return slices.DeleteFunc(ours, func(c admin.Command) bool {
 		return slices.ContainsFunc(own, func(theirs admin.Command) bool { return theirs.Prefix == c.Prefix })
 	})
 }

@@ -15,14 +15,17 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/reflection"
 	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 
 	"github.com/asyncmsgr/msgr/cephx"
+	"github.com/asyncmsgr/msgr/internal/test/testca"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/rpc"
+	"github.com/asyncmsgr/msgr/stack/mtls"
 )
 
 func TestZeroOptionsWork(t *testing.T) {
@@ -167,6 +170,32 @@ func TestPeerHasTheProvenIdentity(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestPeerHasTheIdentityOfItsCertificate(t *testing.T) {
+	simulate(t, func(w *world) {
+		ca := testca.New()
+		withTLS := func(id string) (*mtls.Stack, string) {
+			st, ip := w.newHost()
+			return mtls.New(st, must(mtls.FromFiles(ca.Issue(w.TempDir(), id, ip))), mtls.Options{}), ip
+		}
+		var atServer, atClient peer.Peer
+		st, ip := withTLS("spiffe://test/store")
+		s := w.serveAt(st, ip+":0", stub{unary: func(ctx context.Context, _ *request) (*response, error) {
+			p, _ := peer.FromContext(ctx)
+			atServer = *p
+			return &response{}, nil
+		}}, rpc.ServerOptions{})
+		st, _ = withTLS("spiffe://test/app")
+		c := must(rpc.NewClient(s.addr, rpc.ClientOptions{Messenger: messenger.Options{Stack: st}}))
+		defer c.Close()
+		must(pb.NewTestServiceClient(c).UnaryCall(w.ctx(), &request{}, grpc.Peer(&atClient)))
+		for want, p := range map[string]peer.Peer{"spiffe://test/app": atServer, "spiffe://test/store": atClient} {
+			if info := p.AuthInfo.(rpc.AuthInfo); info.Peer.Identity != want || info.SecurityLevel != credentials.PrivacyAndIntegrity {
+				t.Errorf("got %q at %v, want %q and privacy", info.Peer.Identity, info.SecurityLevel, want)
+			}
+		}
+	})
 }
 
 func TestAdmitRefusesAClient(t *testing.T) {

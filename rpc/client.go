@@ -59,7 +59,7 @@ func NewClient(target string, o ClientOptions) (*Client, error) {
 	c := &Client{
 		wire: wire{low: clientLow, proto: protoCodec()}, observers: observers{handlers: slices.Clone(o.StatsHandlers), client: true},
 		counters: callcount.Set{Registry: m.Counters, Kind: callcount.Client},
-		epoch:    time.Now(), host: endpoints[0], level: securityLevel(m.Security, m.Security.DialAuth, m.Security.DialModes),
+		epoch:    time.Now(), host: endpoints[0], level: securityLevel(&m, m.Security.DialAuth, m.Security.DialModes),
 		helloTimeout: cmp.Or(m.HandshakeTimeout, 10*time.Second), callOptions: slices.Clone(o.CallOptions),
 	}
 	c.invoker, c.streamer = chainUnaryClient(o.UnaryInterceptors, c.invoke), chainStreamClient(o.StreamInterceptors, c.newStream)

@@ -65,7 +65,7 @@ func (s *Server) welcome(ctx context.Context, c *messenger.Conn, tid uint64) {
 	security := s.options.Messenger.Security
 	x := &session{server: s, conn: c, reader: inline.ConnOf(ctx), calls: map[uint64]*serverCall{}}
 	x.quota.limits, x.quota.all = &s.options, &s.usage
-	x.peer = newPeer(c, x.reader.LocalAddr(), securityLevel(security, security.ListenAuth, security.ListenModes))
+	x.peer = newPeer(c, x.reader.LocalAddr(), securityLevel(&s.options.Messenger, security.ListenAuth, security.ListenModes))
 	x.ctx = metadata.NewIncomingContext(peer.NewContext(context.WithoutCancel(ctx), x.peer), metadata.MD{})
 	x.ctx = s.observers.watchConn(x.ctx, c, x.peer)
 	s.sessions.Store(c, x)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/asyncmsgr/msgr/internal/bench/load"
 	"github.com/asyncmsgr/msgr/internal/bench/mesh"
 	"github.com/asyncmsgr/msgr/internal/bench/report"
+	"github.com/asyncmsgr/msgr/internal/hangup"
 	"github.com/asyncmsgr/msgr/internal/ping"
 )
 
@@ -46,7 +48,7 @@ func newServerCommand() *cobra.Command {
 
 	cmd := &cobra.Command{
 		Use:   "server --listen HOST:PORT",
-		Short: "Answer clients and pings until SIGTERM",
+		Short: "Answer clients and pings until SIGTERM; SIGHUP reloads the keyring",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			clientsOwn.VisitAll(func(flag *pflag.Flag) {
@@ -99,6 +101,7 @@ func (f *serverFlags) serve(cmd *cobra.Command) error {
 	}
 	defer service.Close()
 	agent.Stack = service.Stack
+	defer hangup.Reload(slog.Default(), service.ReloadKeyring)()
 
 	var addr net.Addr
 	if f.listen == "" {

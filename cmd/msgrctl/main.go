@@ -43,6 +43,7 @@ func newRootCommand() *cobra.Command {
 		newWhyCommand(),
 		newHistoryCommand(),
 		newKeygenCommand(),
+		newKeyringCommand(),
 		newMonCommand(),
 		newConfigCommand(),
 		newRouterCommand(),

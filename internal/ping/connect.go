@@ -91,6 +91,8 @@ func (p *probe) connect(ctx context.Context, m *messenger.Messenger) bool {
 	p.conn = conn
 	p.note(StepHandshake, OK, "the peer is %s, in %v", conn.Peer(), rounded(shaking))
 	switch mode := conn.Dump().Mode; {
+	case conn.Peer().Identity != "":
+		return p.note(StepAuthentication, OK, "admitted, with TLS; the peer's certificate is for %q", conn.Peer().Identity)
 	case mode != messenger.ModeCRC:
 		return p.note(StepAuthentication, OK, "admitted, in %s mode", mode)
 	case p.keyed:

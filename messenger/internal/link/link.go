@@ -62,7 +62,7 @@ func New(shared *Shared, socket stack.Socket, shaken *handshake.Result, maxMessa
 	placer, _ := socket.(Placer)
 	return &Link{
 		source: socket, placer: placer,
-		Socket: socket, Remote: socket.RemoteAddr(), Extended: shaken.Extended, Authenticated: shaken.Method == handshake.MethodCephx, Reader: Reader{Decoder: &f.Decoder},
+		Socket: socket, Remote: socket.RemoteAddr(), Extended: shaken.Extended, Authenticated: shaken.Method == handshake.MethodCephx || shaken.Identity != "", Reader: Reader{Decoder: &f.Decoder},
 		shared: shared, encoder: &f.Encoder, overlaps: runtime.GOMAXPROCS(0) > 1,
 	}
 }

@@ -43,9 +43,10 @@ const (
 	TagGoodbye Tag = 0xc0
 
 	// These go only to a peer that has agreed on windows.
-	TagUpdate  Tag = 0xc1 // see Update
-	TagRefusal Tag = 0xc2 // see Refusal
-	TagStory   Tag = 0xc8 // see Story
+	TagUpdate   Tag = 0xc1 // see Update
+	TagRefusal  Tag = 0xc2 // see Refusal
+	TagStory    Tag = 0xc3 // see Story
+	TagKeyProof Tag = 0xc4 // see handshake.Credential
 )
 
 // A Format is what the two banners agreed on.
