@@ -48,33 +48,49 @@ func (q *queuePair) ringDoorbell(epoch uint64) {
 // readControl handles one message, and reports whether there was a good one.
 // A peer cannot send more than one for each export and each time we armed.
 func (q *queuePair) readControl() bool {
-	in := &q.imports
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	var message [1]byte
-	n, fds, err := receiveMessage(q.socket, message[:])
+	q.imports.mu.Lock()
+	defer q.imports.mu.Unlock()
+	fds, err := q.obeyLocked()
+	if errors.Is(err, unix.EMFILE) && len(fds) == 0 {
+		err = withSpareDescriptor(q.device.epoll, func() error {
+			_, err := q.obeyLocked()
+			return err
+		})
+	}
 	switch {
+	case err == nil:
+		for _, fd := range fds {
+			unix.Close(fd)
+		}
+		_, _ = unix.Read(q.socket, make([]byte, 1)) // drops the message; a failure shows at the next
 	case errors.Is(err, unix.EAGAIN):
-		return false
-	case errors.Is(err, unix.ECONNRESET), err == nil && n+len(fds) == 0:
+	case errors.Is(err, unix.ECONNRESET):
 		q.fail(verbs.RetryExceeded)
-		return false
+	default:
+		q.device.discard(fds...)
+		q.abort(err)
+	}
+	return err == nil
+}
+
+// obeyLocked acts on the next message, which stays in the socket. The caller owns the descriptors.
+func (q *queuePair) obeyLocked() (fds []int, _ error) {
+	var message [1]byte
+	n, fds, err := peekMessage(q.socket, message[:])
+	switch in := &q.imports; {
+	case errors.Is(err, unix.EAGAIN):
 	case err != nil:
 		err = fmt.Errorf("read the control socket: %w", err)
+	case n+len(fds) == 0:
+		err = unix.ECONNRESET
 	case message[0] == doorbellMessage && len(fds) == 0:
 		if in.doorbells++; in.doorbells > q.epoch.Load() {
 			err = errors.New("the peer rang a doorbell that was not asked for")
 		}
 	case message[0] == exportMessage && len(fds) == 1:
-		if err = q.importLocked(fds[0]); err == nil {
-			unix.Close(fds[0])
-		}
+		err = q.importLocked(fds[0])
 	default:
 		err = fmt.Errorf("the peer sent control message %#x with %d descriptors", message[0], len(fds))
 	}
-	if err != nil {
-		q.device.discard(fds...)
-		q.abort(err)
-	}
-	return err == nil
+	return fds, err
 }

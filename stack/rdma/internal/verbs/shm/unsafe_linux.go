@@ -23,7 +23,14 @@ const maxRights = 253
 
 // receiveMessage takes one message without waiting, and with no allocation
 // unless it carries descriptors. The caller owns them, also beside an error.
-func receiveMessage(socket int, p []byte) (n int, fds []int, err error) {
+func receiveMessage(socket int, p []byte) (n int, fds []int, err error) { return recvmsg(socket, p, 0) }
+
+// peekMessage also leaves the message where it is, so descriptors that find no room are not lost.
+func peekMessage(socket int, p []byte) (n int, fds []int, err error) {
+	return recvmsg(socket, p, unix.MSG_PEEK)
+}
+
+func recvmsg(socket int, p []byte, flags uintptr) (n int, fds []int, err error) {
 	var control struct {
 		unix.Cmsghdr
 		fds [maxRights]int32
@@ -33,7 +40,7 @@ func receiveMessage(socket int, p []byte) (n int, fds []int, err error) {
 	message := unix.Msghdr{Iov: &vector, Iovlen: 1, Control: (*byte)(unsafe.Pointer(&control))}
 	message.SetControllen(int(unsafe.Sizeof(control)))
 	length, _, errno := unix.Syscall(unix.SYS_RECVMSG, uintptr(socket), uintptr(unsafe.Pointer(&message)),
-		unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
+		flags|unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
 	if errno != 0 {
 		return 0, nil, errno
 	}

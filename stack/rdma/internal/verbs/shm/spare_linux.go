@@ -1,0 +1,38 @@
+package shm
+
+import (
+	"fmt"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// withSpareDescriptor runs f where it can open one descriptor, though the process
+// has none left. A number freed for the purpose would go to whoever asks first, so
+// f gets a thread with its own copy of the table, in which expendable is closed.
+// That copy, and whatever f opened, ends with the thread.
+func withSpareDescriptor(expendable int, f func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == unix.Getpid() {
+			// The main thread never ends. While it is held, the next goroutine gets another.
+			defer runtime.UnlockOSThread()
+			done <- withSpareDescriptor(expendable, f)
+			return
+		}
+		// Containers often forbid unshare, and Linux has close_range only from 5.9.
+		err := unix.CloseRange(uint(expendable), uint(expendable), unix.CLOSE_RANGE_UNSHARE)
+		if err != nil {
+			if err = unix.Unshare(unix.CLONE_FILES); err == nil {
+				err = unix.Close(expendable)
+			}
+		}
+		if err != nil {
+			done <- fmt.Errorf("%w, and none can be borrowed (%w); raise ulimit -n", unix.EMFILE, err)
+			return
+		}
+		done <- f()
+	}()
+	return <-done
+}
