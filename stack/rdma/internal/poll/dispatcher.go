@@ -34,7 +34,7 @@ type Dispatcher struct {
 	fail    func(error)
 	members table
 
-	stopping sync.Once
+	stopping atomic.Bool // a spin can afford to look at this
 	stopped  chan struct{}
 	standby  sync.WaitGroup
 
@@ -65,7 +65,7 @@ type Dispatcher struct {
 func New(device verbs.Device, spinner *spin.Spinner, c clock.Clock, fail func(error)) *Dispatcher {
 	d := &Dispatcher{device: device, spinner: spinner, clock: c, fail: fail, stopped: make(chan struct{}), kicks: make(chan struct{}, 1)}
 	d.members.slots.Store(new([]atomic.Pointer[Member]))
-	d.spinPoll = func() bool { return d.poll() || d.leader != nil && !d.leader.waiting() }
+	d.spinPoll = func() bool { return d.poll() || d.leader != nil && !d.leader.waiting() || d.IsStopped() }
 	return d
 }
 
@@ -74,7 +74,9 @@ func (d *Dispatcher) Start() { d.standby.Go(d.standBy) }
 
 // Stop ends the standby goroutine and every Drain, and refuses new members.
 func (d *Dispatcher) Stop() {
-	d.stopping.Do(func() { close(d.stopped) })
+	if !d.stopping.Swap(true) {
+		close(d.stopped)
+	}
 	d.device.Wake()
 }
 
@@ -82,14 +84,7 @@ func (d *Dispatcher) Stop() {
 func (d *Dispatcher) Stopped() <-chan struct{} { return d.stopped }
 
 // IsStopped reports whether Stop was called.
-func (d *Dispatcher) IsStopped() bool {
-	select {
-	case <-d.stopped:
-		return true
-	default:
-		return false
-	}
-}
+func (d *Dispatcher) IsStopped() bool { return d.stopping.Load() }
 
 // Close stops the Dispatcher and takes the role for good, so that nobody polls a closed device.
 func (d *Dispatcher) Close() {
@@ -230,12 +225,12 @@ func (d *Dispatcher) idle(spin bool) bool {
 		runtime.Gosched()
 		d.now = d.clock.Now()
 		if d.spinPoll() {
-			return true
+			return !d.IsStopped()
 		}
 	}
 	if spin && !d.spun {
 		if d.spinner.Spin(0, d.spinPoll) {
-			return true
+			return !d.IsStopped()
 		}
 		d.spun = true
 	}

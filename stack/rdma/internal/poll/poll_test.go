@@ -72,3 +72,12 @@ func TestIdleDispatcherNeedsNoTimer(t *testing.T) {
 
 	testenv.Eventually(t, "the standby goroutine to sleep in the device", d.parked.Load)
 }
+
+func TestStopEndsASpin(t *testing.T) {
+	d := start(t)
+	d.Stop()
+	d.standby.Wait()
+	if !d.spinPoll() || d.idle(true) {
+		t.Error("a spin goes on after Stop")
+	}
+}
