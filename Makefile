@@ -9,7 +9,7 @@ STRESS := -short -count=5 ./messenger ./stack/... ./internal/bench/load
 
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build test race one-core lab vet lint cross fuzz stress simulate ceph-latest generate bench release install-check
+.PHONY: build test race one-core lab cards vet lint cross fuzz stress simulate ceph-latest generate bench release install-check
 
 build: ## the two programs, in bin/
 	go build -o bin/ ./cmd/...
@@ -26,6 +26,10 @@ one-core: ## the data path where nothing may spin
 lab: ## on Soft-RoCE, one boot for each package that has such tests
 	$(call each,packages=$$(git grep -l '^func TestLab' -- '*_test.go' ':!examples/' ':!bench/' | xargs -r dirname | sort -u | sed 's|^|./|'); \
 		[ -z "$$packages" ] || go test -count=1 -p 1 -timeout 15m -exec "$(LAB)" -run '^TestLab' $$packages)
+
+cards: ## the whole suite on every model of a card, and on software iWARP in the lab
+	go test -count=1 -run 'EachProfile|EachCardsHabits' ./stack/rdma -every-card
+	LAB_SIW=1 go test -count=1 -p 1 -timeout 15m -exec "$(LAB)" -run '^TestLab(WholeSuiteOnSoftIWARP|Doctor)' ./stack/rdma ./cmd/msgrctl
 
 vet:
 	$(call each,go vet ./... && go mod tidy -diff)

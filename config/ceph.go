@@ -10,7 +10,7 @@ import (
 func isCephOnly(name string) bool {
 	if rest, ok := strings.CutPrefix(name, "ms_async_rdma_"); ok {
 		return slices.Contains([]string{
-			"cm", "enable_hugepage", "local_gid", "receive_queue_len", "roce_ver", "support_srq", "type",
+			"enable_hugepage", "local_gid", "receive_queue_len", "roce_ver", "support_srq",
 		}, rest)
 	}
 	if rest, ok := strings.CutPrefix(name, "ms_"); ok {

@@ -17,6 +17,7 @@ import (
 
 func TestValuesAsTheyAreTyped(t *testing.T) {
 	for option, spellings := range map[string]map[string]string{
+		"ms_async_rdma_pkey":            {"0x8001": "0x8001", "0X1": "0x0001", "AUTO": "auto"},
 		"ms_type":                       {"rdma": "async+rdma", "ASYNC+RDMA": "async+rdma", " posix ": "async+posix", "async": "async+posix"},
 		"ms_tcp_rcvbuf":                 {"64K": "65536", "64k": "65536", "64 KiB": "65536", "64KB": "65536", "1.5M": "1572864", "010": "10", "64B": "64"},
 		"ms_async_rdma_send_buffers":    {"64K": "64000", "+7": "7"},
@@ -53,6 +54,8 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	for pair, want := range map[string]string{
 		"ms_type=async+rmda":                  `ms_type cannot be "async+rmda": there is no such stack; the nearest is async+rdma`,
 		"ms_type=":                            "no such stack",
+		"ms_async_rdma_pkey=8001":             "write a P_Key in hex",
+		"ms_async_rdma_pkey=0x8000":           "write a P_Key in hex",
 		"ms_tpye=rdma":                        `unknown option "ms_tpye"; the nearest is ms_type`,
 		"peer_credits=8":                      "the nearest is ms_async_rdma_peer_credits",
 		"timeout=8":                           "the nearest is ms_",

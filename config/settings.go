@@ -28,6 +28,7 @@ type settings struct {
 	monHost, keyring         string
 	adminSocket              string
 	metricsListen            string
+	rdmaType                 string
 	routerListen             string
 	noDelay, dataCRC         bool
 
@@ -41,7 +42,7 @@ type settings struct {
 
 func defaultSettings(stacks map[string]StackFunc) *settings {
 	s := &settings{
-		stacks: stacks, stackType: posixStack, noDelay: true, dataCRC: true,
+		stacks: stacks, stackType: posixStack, rdmaType: "ib", noDelay: true, dataCRC: true,
 		admin: admin.Options{Mode: 0o600},
 		messenger: messenger.Options{
 			HandshakeTimeout: 10 * time.Second, MaxHandshakes: 1024, MaxConns: 65536,
@@ -111,6 +112,7 @@ func (s *settings) posixOptions() posix.Options {
 func (s *settings) rdmaOptions() rdma.Options {
 	o := s.rdma
 	o.Polling, o.Keepalive, o.PeerTimeout = cmp.Or(o.Polling, off), cmp.Or(o.Keepalive, off), cmp.Or(o.PeerTimeout, off)
+	o.CM = o.CM || s.rdmaType == "iwarp"
 	o.ReceiveBuffers = cmp.Or(o.ReceiveBuffers, manyItems)
 	o.HandshakeTimeout, o.LocalAddr = s.messenger.HandshakeTimeout, s.dialFrom()
 	return o

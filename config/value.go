@@ -133,6 +133,26 @@ func countOrAuto(field **int, low, high int) value {
 	})
 }
 
+// partitionKey is a P_Key in hex, as every InfiniBand tool writes it. A bare 8001 could mean either base.
+func partitionKey(field *int) value {
+	return bind(field, "key", "0x0001 to 0xffff, auto", func(s string) (int, error) {
+		if strings.EqualFold(s, "auto") {
+			return 0, nil
+		}
+		digits, hex := strings.CutPrefix(strings.ToLower(s), "0x")
+		key, err := strconv.ParseUint(digits, 16, 16)
+		if !hex || err != nil || key&0x7fff == 0 {
+			return 0, errors.New("write a P_Key in hex, such as 0x8001, or auto")
+		}
+		return int(key), nil
+	}, func(key int) string {
+		if key == 0 {
+			return "auto"
+		}
+		return fmt.Sprintf("%#04x", key)
+	})
+}
+
 func parseCount(s string, low, high int) (int, error) {
 	return parseScaled(s, 1000, low, high, "a whole number")
 }

@@ -24,8 +24,13 @@ func newDoctorCommand() *cobra.Command {
 find them, and say what to change. Run it with the service's options, as the
 service's user and in its container.
 
-The exit status is 1 if the RDMA stack cannot start with these options.`,
-		Example: "  msgrctl doctor --set ms_async_rdma_provider=ibverbs",
+With --test it also sends real traffic through each active port, by every
+transfer path, in under a minute. It needs no second host. Attach its output to
+a bug report.
+
+The exit status is 1 if the RDMA stack cannot start with these options, or if
+the traffic fails.`,
+		Example: "  msgrctl doctor --set ms_async_rdma_provider=ibverbs\n  msgrctl doctor --test --json >report.json",
 		Args:    needArgs(0, 0),
 	}
 	var sources config.Sources
@@ -34,6 +39,7 @@ The exit status is 1 if the RDMA stack cannot start with these options.`,
 		cmd.Flags().Lookup(idle).Hidden = true
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")
+	test := cmd.Flags().Bool("test", false, "send traffic through each port")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, err := config.Load(sources)
 		if err != nil {
@@ -43,6 +49,9 @@ The exit status is 1 if the RDMA stack cannot start with these options.`,
 		if err != nil {
 			return err
 		}
+		if *test {
+			c.Traffic = newTrafficReport(testPorts(cmd.Context(), cfg.RDMAOptions(), c.Host))
+		}
 		if *asJSON {
 			err = printIndented(cmd.OutOrStdout(), c)
 		} else {
@@ -50,6 +59,9 @@ The exit status is 1 if the RDMA stack cannot start with these options.`,
 		}
 		if err == nil && c.StartError != "" {
 			err = errors.New("the RDMA stack cannot start with these options")
+		}
+		if err == nil && *test {
+			err = c.Traffic.verdict()
 		}
 		return err
 	}
@@ -62,6 +74,7 @@ type checkup struct {
 	Providers  []rdma.ProviderDump `json:"providers"`
 	Fallback   bool                `json:"fallback"`
 	StartError string              `json:"start_error"`
+	Traffic    *trafficReport      `json:"traffic,omitempty"`
 }
 
 func examine(o rdma.Options) (checkup, error) {
@@ -80,6 +93,13 @@ func examine(o rdma.Options) (checkup, error) {
 }
 
 func (c checkup) String() string {
+	if c.Traffic != nil {
+		return c.describeHost() + c.Traffic.render(c.Host)
+	}
+	return c.describeHost()
+}
+
+func (c checkup) describeHost() string {
 	var b strings.Builder
 	b.WriteString(paragraph("", c.verdict()))
 	for _, port := range c.Ports {

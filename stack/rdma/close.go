@@ -56,11 +56,13 @@ func (s *socket) tearDown(cause error) {
 
 	// Nothing else calls the queue pair now, so these slow commands need no lock.
 	s.qp.Fail()
+	s.hangUp()
 	d.dispatcher.Drain()
 	if err := s.qp.Close(); err != nil {
 		st.warnings.Warn(st.log, "close", "rdma: cannot destroy a queue pair", "peer", s.peer, "error", err)
 	}
 	d.dispatcher.Leave(&s.member)
+	s.endProof()
 	d.worker.counters.ActiveQueuePairs.Add(-1)
 
 	// Only when the queue pair is gone has the device let go of the memory.
@@ -69,6 +71,7 @@ func (s *socket) tearDown(cause error) {
 		gone = m.Gone()
 	})
 	s.arena.Close()
+	d.closeDomain(s.domain)
 	if gone {
 		st.forget(s)
 	}

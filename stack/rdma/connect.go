@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -8,22 +9,34 @@ import (
 	"net/netip"
 
 	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/credit"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/proof"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/setup"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
-func addrOf(a net.Addr) netip.Addr {
-	if tcp, ok := a.(*net.TCPAddr); ok {
-		return tcp.AddrPort().Addr().Unmap()
+func addrPortOf(a net.Addr) netip.AddrPort {
+	if ip, ok := a.(interface{ AddrPort() netip.AddrPort }); ok {
+		return netip.AddrPortFrom(ip.AddrPort().Addr().Unmap(), ip.AddrPort().Port())
 	}
-	return netip.Addr{}
+	return netip.AddrPort{}
 }
 
-// newSocket is [setup.Config.NewEnd].
-func (st *Stack) newSocket(control stack.Socket, providerName string, window int) (setup.End, error) {
+func addrOf(a net.Addr) netip.Addr { return addrPortOf(a).Addr() }
+
+// newEnd is [setup.Config.NewEnd].
+func (st *Stack) newEnd(control stack.Socket, providerName string, window int) (setup.End, error) {
+	s, err := st.newSocket(control, providerName, window)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (st *Stack) newSocket(control lifeline, providerName string, window int) (*socket, error) {
 	p := st.provider(providerName)
 	if p.problem != nil {
 		return nil, p.problem
@@ -37,35 +50,69 @@ func (st *Stack) newSocket(control stack.Socket, providerName string, window int
 	if err != nil {
 		return nil, err
 	}
-	s := &socket{device: d, control: control, peer: control.RemoteAddr().String(), path: path}
+	s := &socket{device: d, memory: d.memory, control: control, peer: control.RemoteAddr().String(), path: path}
 	s.reader.free.L, s.writer.free.L = &s.mu, &s.mu
 	if err := s.createQueuePair(window); err != nil {
+		d.closeDomain(s.domain)
 		st.leaveDevice(d)
 		return nil, err
 	}
 	return s, nil
 }
 
-// createQueuePair also sets the terms that this end proposes.
+// propose sets the terms that this end asks for.
+func (s *socket) propose(window int) {
+	d, o := s.device, &s.device.stack.options
+	s.proves = window != 0 && s.path.Transports != 0
+	s.terms = stream.Terms{
+		Ceph: window == 0, Elastic: window != 0, IWARP: s.path.Transports == verbs.IWARP, ChunkSize: o.BufferSize,
+		Window:          min(window, d.limits.MaxDepth-credit.ExtraReceives-proof.Records),
+		ConcurrentSends: min(o.ConcurrentSends, d.limits.MaxDepth-stream.SendReserve),
+	}
+	if s.terms.Ceph {
+		s.terms.CephReceives = min(cephReceives(o, d.limits.Pinnable), d.limits.MaxDepth)
+	}
+}
+
+// cephReceives returns how many receives stand in for the credits that the ceph
+// dialect lacks: as many as a busy native connection has, within an eighth of a memlock limit.
+func cephReceives(o *Options, pinnable int64) int {
+	n := o.PeerCredits + credit.ExtraReceives
+	if pinnable == 0 {
+		return n
+	}
+	const fewest = 8
+	return int(min(int64(n), max(pinnable/8/int64(max(o.BufferSize, chunk.CephSize)), fewest)))
+}
+
 func (s *socket) createQueuePair(window int) error {
 	d, o := s.device, &s.device.stack.options
 	if d.limits.MaxDepth <= stream.SendReserve {
 		return fmt.Errorf("the queues of %s hold only %d requests", s.path.Device, d.limits.MaxDepth)
 	}
-	s.terms = stream.Terms{
-		Ceph: window == 0, Elastic: window != 0, ChunkSize: o.BufferSize,
-		Window:          min(window, d.limits.MaxDepth-credit.ExtraReceives),
-		ConcurrentSends: min(o.ConcurrentSends, d.limits.MaxDepth-stream.SendReserve),
-	}
-	qp, err := d.verbs.NewQueuePair(verbs.QueuePairConfig{
+	s.propose(window)
+	config := verbs.QueuePairConfig{
 		Path: s.path, SendDepth: s.terms.ConcurrentSends + stream.SendReserve, RecvDepth: s.terms.ReceiveDepth(), MaxSend: o.BufferSize,
-	})
+	}
+	if s.proves {
+		config.RecvDepth, config.MaxSend = config.RecvDepth+proof.Records, max(config.MaxSend, proof.LargestRecord)
+	}
+	if !s.terms.Ceph {
+		s.domain = d.newDomain(s.path)
+	}
+	if s.domain != nil {
+		config.Domain, s.memory = s.domain.verbs, s.domain.memory
+	}
+	qp, err := d.verbs.NewQueuePair(config)
 	if err != nil {
 		return fmt.Errorf("create a queue pair: %w", err)
 	}
-	s.qp, s.local, s.arena = qp, qp.Endpoint(), d.memory.NewArena(qp)
-	if qp.MaxInline() < o.BufferSize {
-		err = d.memory.Send.Prime()
+	s.qp, s.local, s.arena = qp, qp.Endpoint(), s.memory.NewArena(qp)
+	s.local.Reach.NeedsCM = s.local.Reach.NeedsCM || o.CM && s.path.Transports != 0
+	if s.terms.IWARP && qp.MaxInline() < verbs.TrailerSize {
+		err = fmt.Errorf("%s sends nothing inline, which iWARP needs for credits; use ms_type=async+posix", s.path.Device)
+	} else if qp.MaxInline() < o.BufferSize {
+		err = s.memory.Send.Prime()
 	}
 	if err == nil {
 		d.settleEvents()
@@ -76,7 +123,7 @@ func (s *socket) createQueuePair(window int) error {
 		return err
 	}
 	s.update(func(m *stream.Stream) {
-		m.Init(stream.Config{Shared: d.shared(), QueuePair: qp, Arena: s.arena, ID: s.member.ID, Peer: s.peer, Writer: &s.member.Writer})
+		m.Init(stream.Config{Shared: d.shared(s.memory), QueuePair: qp, Arena: s.arena, ID: s.member.ID, Peer: s.peer, Writer: &s.member.Writer})
 	})
 	d.worker.counters.CreatedQueuePairs.Inc()
 	d.worker.counters.ActiveQueuePairs.Add(1)
@@ -88,19 +135,24 @@ func (s *socket) Hello() wire.Hello {
 	return wire.Hello{
 		Version: wire.Version, Provider: s.device.key.provider,
 		Window: s.terms.Window, ChunkSize: s.terms.ChunkSize, Elastic: s.terms.Elastic, Endpoint: s.local,
+		Proof: s.proves, NoOffers: s.terms.IWARP && s.domain == nil, Callback: s.callback,
 	}
 }
 
 // Connect implements [setup.End].
-func (s *socket) Connect(peer wire.Hello, dialer bool) error {
-	s.agree(peer)
-	pool, n := s.terms.FirstReceives(s.device.memory)
-	receives, err := pool.Reserve(n)
-	if err == nil {
-		s.update(func(m *stream.Stream) { err = m.Begin(s.terms, receives) })
+func (s *socket) Connect(peer wire.Hello, dialer bool) (err error) {
+	first, second := peer.Endpoint, s.local
+	if dialer {
+		first, second = second, first
 	}
-	if err != nil {
+	if s.route, err = verbs.Agree(first, second); err != nil {
 		return err
+	}
+	if err := s.postReceives(peer); err != nil {
+		return err
+	}
+	if s.route.CM {
+		return s.prepareCall(peer, dialer)
 	}
 	if err := s.qp.Connect(peer.Endpoint, s.link(dialer)); err != nil {
 		return fmt.Errorf("connect the queue pair: %w", err)
@@ -108,10 +160,26 @@ func (s *socket) Connect(peer wire.Hello, dialer bool) error {
 	return nil
 }
 
+func (s *socket) postReceives(peer wire.Hello) error {
+	s.agree(peer)
+	pool, n := s.terms.FirstReceives(s.memory)
+	receives, err := pool.Reserve(n)
+	if err != nil {
+		return err
+	}
+	var unproved error
+	if s.proves {
+		unproved = s.expectProof()
+	}
+	// Also after that error, since only the stream gives the chunks back.
+	s.update(func(m *stream.Stream) { err = m.Begin(s.terms, receives) })
+	return cmp.Or(unproved, err)
+}
+
 // agree sets the terms. Each end takes the smaller of two values, so both reach the same.
 func (s *socket) agree(peer wire.Hello) {
 	t, o := &s.terms, &s.device.stack.options
-	s.remote = peer.Endpoint
+	s.remote, s.proves = peer.Endpoint, s.proves && peer.Proof
 	if t.Ceph {
 		t.InlineThreshold = math.MaxInt
 		return
@@ -122,7 +190,9 @@ func (s *socket) agree(peer wire.Hello) {
 	t.ReturnMark = credit.Scale(o.PeerCreditsHiw, o.PeerCredits, t.Window)
 	t.ConcurrentSends = min(t.ConcurrentSends, credit.Scale(o.ConcurrentSends, o.PeerCredits, t.Window))
 	t.PullDepth = min(s.device.limits.MaxReads, s.local.MaxReads, s.remote.MaxReads, stream.MaxPulls)
-	t.InlineThreshold = o.InlineThreshold
+	if t.InlineThreshold = o.InlineThreshold; peer.NoOffers {
+		t.InlineThreshold = math.MaxInt
+	}
 }
 
 func (s *socket) mtu() int { return min(s.local.MTU, s.remote.MTU) }
@@ -130,13 +200,14 @@ func (s *socket) mtu() int { return min(s.local.MTU, s.remote.MTU) }
 func (s *socket) link(dialer bool) verbs.Link {
 	o := &s.device.stack.options
 	link := verbs.Link{
-		Dialer: dialer, MTU: s.mtu(), MaxReads: min(s.local.MaxReads, s.remote.MaxReads),
+		Dialer: dialer, ExportID: s.member.ID | stream.ExportID, Route: s.route, MTU: s.mtu(), MaxReads: min(s.local.MaxReads, s.remote.MaxReads),
 		ServiceLevel: uint8(*o.ServiceLevel), TrafficClass: uint8(*o.DSCP),
 	}
 	if s.terms.Ceph {
-		// Ceph's fixed attributes. With no credits, only endless retries hold a sender back.
-		link.GlobalRoute, link.HopLimit = true, 6
-		link.AckTimeout, link.RetryCount, link.RNRRetryCount, link.MinRNRTimer = 18, 7, 7, 18
+		// Ceph's fixed attributes. With no credits, only endless retries hold a sender
+		// back. It is asked to wait 0.16 ms before each, where Ceph asks for 5.12 ms.
+		link.Route.GlobalRoute, link.HopLimit = true, 6
+		link.AckTimeout, link.RetryCount, link.RNRRetryCount, link.MinRNRTimer = 18, 7, 7, 8
 	} else {
 		// An acknowledgement is awaited for 268 ms, which outlasts a busy software device.
 		link.HopLimit, link.AckTimeout, link.MinRNRTimer = 64, 16, 12
@@ -146,12 +217,20 @@ func (s *socket) link(dialer bool) verbs.Link {
 }
 
 // Established implements [setup.End].
-func (s *socket) Established(ctx context.Context) error { return s.qp.Established(ctx) }
+func (s *socket) Established(ctx context.Context) error {
+	if s.route.CM && s.awaited == nil {
+		if err := s.makeCall(ctx); err != nil {
+			return err
+		}
+	}
+	return s.qp.Established(ctx)
+}
 
 // Open implements [setup.End].
 func (s *socket) Open(passed setup.Failures) (err error) {
 	st := s.device.stack
-	s.reason = s.path.Reason
+	s.endProof()
+	s.reason = s.path.Reason + s.describeRoute()
 	if len(passed) > 0 {
 		s.reason += " (passed over " + passed.Error() + ")"
 	}
@@ -170,4 +249,18 @@ func (s *socket) Open(passed setup.Failures) (err error) {
 	}()
 	st.rouseWatchdog()
 	return nil
+}
+
+// describeRoute tells what the two ends agreed on that the path's reason does not.
+func (s *socket) describeRoute() (text string) {
+	if s.path.GIDIndexFor(s.route) != s.path.GIDIndex && s.call == nil {
+		text += fmt.Sprintf("; on GID %d, as the peer has only RoCE v1", s.path.V1Index)
+	}
+	if s.route.PKey != 0 && s.call == nil {
+		text += fmt.Sprintf("; in partition %#04x", s.route.PKey)
+	}
+	if s.call != nil {
+		text += "; connected by rdma_cm"
+	}
+	return text
 }

@@ -28,7 +28,7 @@ func (n *node) wantPoolsBalance() {
 
 func inqueueOnEveryWayBack(t *testing.T, on fabric) {
 	const gauge = "inqueue_rx_chunks"
-	// threeChunks leaves chunks of 1024, 1024 and 952 bytes unread.
+	// threeChunks leaves chunks of 1024, 1024 and 952 bytes unread, or on iWARP 1020, 1020 and 960.
 	threeChunks := func(t *testing.T) (link, []byte) {
 		l, p := on.link(t, Options{BufferSize: 1 << 10}), pattern(3000)
 		mustWrite(t, l.near, p)
@@ -38,7 +38,14 @@ func inqueueOnEveryWayBack(t *testing.T, on fabric) {
 	}
 	t.Run("Read", func(t *testing.T) {
 		l, p := threeChunks(t)
-		for _, step := range []struct{ read, left int }{{1023, 3}, {1, 2}, {1500, 1}, {476, 0}} {
+		full, slab := 1024, 256
+		if l.far.(*socket).terms.IWARP {
+			full -= verbs.TrailerSize
+		}
+		if l.far.(*socket).domain != nil {
+			slab = 16
+		}
+		for _, step := range []struct{ read, left int }{{full - 1, 3}, {1, 2}, {1500, 1}, {1500 - full, 0}} {
 			mustRead(t, l.far, p[:step.read])
 			p = p[step.read:]
 			l.b.want(gauge, step.left)
@@ -46,7 +53,7 @@ func inqueueOnEveryWayBack(t *testing.T, on fabric) {
 		}
 		for name, want := range map[string]int{
 			gauge + "_max": 3, "rx_chunks": 3, "rx_bytes": 3000, "fixup_copy_count": 3000, "active_queue_pair": 1,
-			"rx_bufs_in_use": 12, "rx_bufs_in_use_max": 12, "rx_bufs_total": 256,
+			"rx_bufs_in_use": 12, "rx_bufs_in_use_max": 12, "rx_bufs_total": slab,
 		} {
 			l.b.want(name, want)
 		}

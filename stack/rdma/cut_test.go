@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"os"
 	"testing"
@@ -30,7 +31,9 @@ func (s *cutSocket) Read(p []byte) (int, error) {
 		return 0, errCut
 	}
 	n, err := s.Socket.Read(p[:min(len(p), s.left)])
-	s.left -= n
+	if n > 0 { // the silent read of an open socket must not write
+		s.left -= n
+	}
 	return n, err
 }
 
@@ -47,9 +50,9 @@ func openDescriptors() int {
 	return len(all)
 }
 
-// cutHandshakeLeaksNothing cuts a handshake after every stride'th byte, until one gets through.
+// cutHandshakeLeaksNothing cuts a handshake after every stride'th byte.
 func cutHandshakeLeaksNothing(t *testing.T, on fabric, stride int) {
-	for dialect, length := range map[string]int{DialectNative: 164, DialectCeph: 3 * wire.CephRecordSize} {
+	for _, dialect := range []string{DialectNative, DialectCeph} {
 		a, b := on(t, Options{Dialect: dialect}, Options{})
 		listener := b.listen()
 		near, far := a.dial(listener)
@@ -59,17 +62,25 @@ func cutHandshakeLeaksNothing(t *testing.T, on fabric, stride int) {
 			}
 		}()
 		before, receives := openDescriptors(), b.value("rx_bufs_in_use")
-		for cut := length; cut >= 0; cut -= stride {
+		shake := func(cut int) (passed int, _ error) {
 			control, err := a.tcp.Dial(t.Context(), listener.Addr().String())
 			if err != nil {
 				t.Fatal(err)
 			}
-			s, err := a.setup.Dial(t.Context(), &cutSocket{control, cut})
-			if (err == nil) != (cut == length) {
-				t.Errorf("%s, cut after %d of %d bytes: got the error %v", dialect, cut, length, err)
-			}
-			if err == nil {
+			limited := &cutSocket{control, cut}
+			s, err := a.setup.Dial(t.Context(), limited)
+			if passed = cut - limited.left; err == nil {
 				s.Close()
+			}
+			return passed, err
+		}
+		length, err := shake(math.MaxInt)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for cut := length - 1; cut >= 0; cut -= stride {
+			if _, err := shake(cut); err == nil {
+				t.Errorf("%s, cut after %d of %d bytes: got no error", dialect, cut, length)
 			}
 		}
 		b.await("handshakes_pending", 0)
@@ -105,9 +116,16 @@ func FuzzPeerInHandshake(f *testing.F) {
 	endpoint := verbs.Endpoint{LID: 1, QPN: 9, MTU: 1024, MaxReads: 1}
 	hello := wire.Hello{Version: 1, Provider: "fake", Window: 8, ChunkSize: 1 << 10, Endpoint: endpoint}.Message()
 	elastic := wire.Hello{Version: 1, Provider: "fake", Window: 32, ChunkSize: 1 << 10, Elastic: true, Endpoint: endpoint}.Message()
+	endpoint.Reach = verbs.Reach{Transports: verbs.RoCEv2}
+	proving := wire.Hello{Version: 1, Provider: "fake", Window: 8, ChunkSize: 1 << 10, Proof: true, Endpoint: endpoint}
+	calling := proving
+	calling.Endpoint.Reach.NeedsCM = true
 	for _, messages := range [][]wire.Message{
 		{hello, {Step: wire.StepReady}},
 		{elastic, {Step: wire.StepReady}},
+		{proving.Message(), {Step: wire.StepReady}, {Step: wire.StepReady}, {Step: wire.StepReady}},
+		{calling.Message(), {Step: wire.StepReady}},
+		{{Step: wire.StepDeadPath, Body: []byte("\x1b[2J\n")}},
 		{hello, {Step: wire.StepRefuse, Body: []byte("\x1b[2J\n")}, {Step: wire.StepUseTCP}},
 	} {
 		var script bytes.Buffer
@@ -123,7 +141,7 @@ func FuzzPeerInHandshake(f *testing.F) {
 	f.Add([]byte(wire.Notice), []byte("\x1b[2J\n"), true, false)
 
 	f.Fuzz(func(t *testing.T, first, rest []byte, ceph, fallback bool) {
-		o := Options{Fallback: fallback, BufferSize: 1 << 10, ReceiveBuffers: 36}
+		o := Options{Fallback: fallback, BufferSize: 1 << 10, ReceiveBuffers: 36, HandshakeTimeout: 20 * time.Millisecond}
 		if ceph {
 			o.Dialect = DialectCeph
 		}

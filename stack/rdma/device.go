@@ -26,6 +26,10 @@ type device struct {
 
 	users int // sockets, and the stack until the device dies; guarded by the stack's lock
 
+	domainSlots chan struct{} // holds one for each domain
+	mu          sync.Mutex    // guards domains
+	domains     map[*chunk.Memory]struct{}
+
 	settle    chan chan struct{} // to watchEvents, from settleEvents
 	widenings chan *socket       // to widenWindows
 
@@ -48,6 +52,7 @@ func openDevice(st *Stack, w *worker, p provider, name string) (*device, error) 
 		stack: st, worker: w, key: deviceKey{p.name, name, w.number}, verbs: v, limits: v.Limits(), users: 1,
 		settle: make(chan chan struct{}), widenings: make(chan *socket, waitingWidenings),
 	}
+	d.domainSlots, d.domains = make(chan struct{}, domainsWithin(d.limits.Pinnable)), map[*chunk.Memory]struct{}{}
 	d.memory = chunk.New(chunk.Config{
 		Device: v, Budget: st.budgets[p.name], BufferSize: o.BufferSize, SendBuffers: o.SendBuffers, ReceiveBuffers: o.ReceiveBuffers,
 		Clock: st.clock, Counters: &w.counters, Marks: &st.marks, Warn: st.warnLater,
@@ -59,11 +64,11 @@ func openDevice(st *Stack, w *worker, p provider, name string) (*device, error) 
 	return d, nil
 }
 
-// shared returns what the device's streams have in common.
-func (d *device) shared() stream.Shared {
+// shared returns what the device's streams on one set of pools have in common.
+func (d *device) shared(memory *chunk.Memory) stream.Shared {
 	st, w, o := d.stack, d.worker, &d.stack.options
 	return stream.Shared{
-		Device: d.key.name, Memory: d.memory, Heap: &w.heap, Credits: &w.credits, CreditLimit: o.Credits,
+		Device: d.key.name, Memory: memory, Heap: &w.heap, Credits: &w.credits, CreditLimit: o.Credits,
 		Limits: stream.Limits{Timeout: o.Timeout, Keepalive: o.Keepalive, PeerTimeout: o.PeerTimeout, Tick: st.watchdog.tick},
 		Clock:  st.clock, Counters: &w.counters, Marks: &st.marks,
 	}
@@ -85,7 +90,7 @@ func (d *device) widenWindows() {
 // failSockets fails the sockets that match.
 func (d *device) failSockets(err error, match func(*socket) bool) {
 	for _, sink := range d.dispatcher.Sinks() {
-		if s := sink.(*socket); match(s) {
+		if s, ok := sink.(*socket); ok && match(s) {
 			s.fail(err)
 		}
 	}

@@ -37,13 +37,25 @@ type HostPort struct {
 	LID    uint16    `json:"lid"` // 0 except on InfiniBand
 	MTU    int       `json:"mtu"` // 0 if the device cannot be opened
 	GIDs   []HostGID `json:"gids"`
+	Card   *HostCard `json:"card"` // nil if the device cannot be opened
+}
+
+// A HostCard says what a device is, and what it granted when it was tried.
+type HostCard struct {
+	Vendor   uint32 `json:"vendor"`
+	Part     uint32 `json:"part"`
+	Firmware string `json:"firmware"`
+
+	MaxInline int  `json:"max_inline"` // the bytes that a connection sends with the request itself
+	MaxReads  int  `json:"max_reads"`  // RDMA READs in flight on a queue pair
+	Windows   bool `json:"windows"`    // it has type 2 memory windows
 }
 
 // A HostGID is one entry of a port's address table.
 type HostGID struct {
 	Index   int        `json:"index"`
-	Type    string     `json:"type"`    // "IB", "RoCE v1" or "RoCE v2"
-	Address netip.Addr `json:"address"` // the GID, as IPv4 where it maps one
+	Type    string     `json:"type"`    // "IB", "RoCE v1", "RoCE v2" or "iWARP"
+	Address netip.Addr `json:"address"` // the GID, as IPv4 where it maps one; on iWARP, the interface's address
 	Netdev  string     `json:"netdev"`
 
 	// ChosenFor lists the local addresses whose connections use this entry.
@@ -66,19 +78,21 @@ func InspectHost(o Options) (Host, error) {
 
 func inspectHost(o Options, table discovery.Table, memlock discovery.Memlock, probe func(string, int) (ibverbs.Abilities, error)) Host {
 	h := Host{Ports: []HostPort{}, Problems: []string{}, MemlockLimit: -1}
-	forced := discovery.Forced{Device: o.DeviceName, Port: o.PortNum, GIDIndex: o.GIDIndex}
+	forced := discovery.Forced{Device: o.DeviceName, Port: o.PortNum, GIDIndex: o.GIDIndex, PKey: uint16(o.PKey)}
 	for _, port := range table {
 		abilities, err := probe(port.Device, port.Number)
 		if trouble := port.Trouble(); trouble != "" {
 			h.note("%s: %s", port.Name(), trouble)
 		}
+		described := describeHostPort(table, port, forced, abilities.MTU)
 		if err != nil {
 			h.note("%v", err)
 		} else {
+			described.Card = &HostCard{abilities.Vendor, abilities.Part, abilities.Firmware, abilities.MaxInline, abilities.MaxReads, abilities.Windows}
 			h.Usable = h.Usable || discovery.Table{port}.Check(forced) == nil
-			h.noteAbilities(port, abilities)
+			h.noteAbilities(port, abilities, memlock)
 		}
-		h.Ports = append(h.Ports, describeHostPort(table, port, forced, abilities.MTU))
+		h.Ports = append(h.Ports, described)
 	}
 	var refusal *discovery.Refusal
 	if err := table.Check(forced); errors.Is(err, discovery.ErrNoDevice) {
@@ -102,14 +116,18 @@ func (h *Host) note(format string, args ...any) {
 	}
 }
 
-func (h *Host) noteAbilities(port discovery.Port, abilities ibverbs.Abilities) {
+func (h *Host) noteAbilities(port discovery.Port, abilities ibverbs.Abilities, memlock discovery.Memlock) {
 	if port.Fabric == discovery.RoCE && port.Active() && abilities.MTU < 4096 {
 		h.note("%s: the RDMA MTU is %d, which slows large messages; for 4096, set an MTU of 4200 or more on the interface and the switches",
 			port.Name(), abilities.MTU)
 	}
 	if !abilities.Windows {
-		h.note("%s has no type 2 memory windows, so large messages are copied through chunks; a larger ms_async_rdma_buffer_size makes that cheaper",
-			port.Device)
+		pinnable := int64(0)
+		if memlock.Applies {
+			pinnable = max(memlock.Limit, 1)
+		}
+		h.note("%s has no type 2 memory windows, so only %d connections of each worker use RDMA READ, and further ones copy large messages "+
+			"through chunks; if you have more, raise ms_async_op_threads or ms_async_rdma_buffer_size", port.Device, domainsWithin(pinnable))
 	}
 }
 
@@ -136,7 +154,7 @@ func describeHostPort(table discovery.Table, port discovery.Port, forced discove
 	}
 	for _, gid := range port.GIDs {
 		described.GIDs = append(described.GIDs, HostGID{
-			Index: gid.Index, Type: string(gid.Type), Address: gid.Value.Unmap(), Netdev: gid.Netdev,
+			Index: gid.Index, Type: string(gid.Type), Address: gid.Address(), Netdev: gid.Netdev,
 			ChosenFor: append([]netip.Addr{}, chosenFor[gid.Index]...),
 		})
 	}

@@ -43,11 +43,8 @@ func (st *Stack) Diagnose() []stack.Finding {
 		}
 	})
 	for _, dev := range st.openDevices() {
-		for _, p := range dev.memory.Pools() {
-			// A large message that is arriving holds the pull pool by itself.
-			if p != dev.memory.Pull {
-				d.pool(p.State(), holder)
-			}
+		for _, memory := range dev.memories() {
+			d.pools(memory, holder)
 		}
 	}
 	st.mu.Lock()
@@ -76,7 +73,7 @@ func (d *diagnosis) sendsOf(s *socket, v *stream.Snapshot) {
 			"A write waits because all %d credits of the stack are in use, %d of them by this connection.", o.Credits, v.SendsInFlight)
 	case v.BlockedIn == stream.ForChunk && d.stalled(v.BlockedAt):
 		d.add(stack.NoCredits, s.peer, v.BlockedAt, "Look for a dead peer, or raise ms_async_rdma_send_buffers.",
-			"A write waits because all %d send chunks are in use.", s.device.memory.Send.State().Total)
+			"A write waits because all %d send chunks are in use.", s.memory.Send.State().Total)
 	case d.stalled(v.PullDue):
 		d.add(stack.PeerNotReading, s.peer, v.PullDue, advice,
 			"%d large pieces wait to be pulled by the peer, which %s.", v.Offers, peerIs)
@@ -98,6 +95,15 @@ func (d *diagnosis) readsOf(s *socket, v *stream.Snapshot) {
 		d.add(stack.RxChunksHeld, s.peer, v.FullFrom,
 			"Nothing is reading this connection now: look for a slow handler, or a goroutine that no longer calls Read.",
 			"%d records with %d bytes lie unread and fill the window, so the peer cannot send.", v.UnreadRecords, v.UnreadBytes)
+	}
+}
+
+func (d *diagnosis) pools(memory *chunk.Memory, holder string) {
+	for _, p := range memory.Pools() {
+		// A large message that is arriving holds the pull pool by itself.
+		if p != memory.Pull {
+			d.pool(p.State(), holder)
+		}
 	}
 }
 

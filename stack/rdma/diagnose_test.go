@@ -88,11 +88,11 @@ func TestEachStallIsExplainedUntilItClears(t *testing.T) {
 			l.a.awaitHealth()
 		},
 		"nobody reads in the ceph dialect": func(t *testing.T) {
-			l := fabric(onShm).link(t, Options{BufferSize: 1 << 10, Dialect: DialectCeph})
-			mustWrite(t, l.near, pattern((stream.CephReceives+1)<<10))
-			l.b.awaitFinding(stack.RxChunksHeld, peerOf(l.far), "8 records with 8192 bytes lie unread")
+			l := fabric(onShm).link(t, Options{BufferSize: 1 << 10, Dialect: DialectCeph, PeerCredits: 8})
+			mustWrite(t, l.near, pattern(13<<10))
+			l.b.awaitFinding(stack.RxChunksHeld, peerOf(l.far), "12 records with 12288 bytes lie unread")
 			l.a.awaitFinding(stack.CompletionsLate, peerOf(l.near), "have not completed")
-			mustRead(t, l.far, pattern((stream.CephReceives+1)<<10))
+			mustRead(t, l.far, pattern(13<<10))
 			l.a.awaitHealth()
 			l.b.awaitHealth()
 		},

@@ -44,18 +44,31 @@ func (st *Stack) handshakeContext(parent context.Context) (context.Context, cont
 	}
 }
 
-func (st *Stack) dial(ctx context.Context, addr string) (stack.Socket, error) {
-	control, err := st.tcp.Dial(ctx, addr)
-	if err != nil {
-		return nil, err
+// dialRDMA also reports whether plain TCP may work after its error.
+func (st *Stack) dialRDMA(ctx context.Context, addr string) (_ stack.Socket, plainMayWork bool, _ error) {
+	s, err := st.callCeph(ctx, addr)
+	plainMayWork = true
+	if s == nil && err == nil {
+		control, dialErr := st.tcp.Dial(ctx, addr)
+		if dialErr != nil {
+			return nil, false, dialErr
+		}
+		s, err = st.setup.Dial(ctx, control)
+		plainMayWork = setup.PlainMayWork(err)
 	}
-	s, err := st.setup.Dial(ctx, control)
+	if plainMayWork = plainMayWork && st.options.Fallback; err != nil && !plainMayWork {
+		st.counters.HandshakeErrors.Inc()
+	}
+	return s, plainMayWork, err
+}
+
+func (st *Stack) dial(ctx context.Context, addr string) (stack.Socket, error) {
+	s, plainMayWork, err := st.dialRDMA(ctx, addr)
 	if err == nil {
 		st.noteChoice(s)
 		return s, nil
 	}
-	if !setup.PlainMayWork(err) || !st.options.Fallback {
-		st.counters.HandshakeErrors.Inc()
+	if !plainMayWork {
 		return nil, err
 	}
 	plain, dialErr := st.tcp.Dial(ctx, addr)

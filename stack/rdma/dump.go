@@ -87,8 +87,10 @@ func (st *Stack) Dump() Dump {
 			dump.Devices = append(dump.Devices, DeviceDump{Provider: d.key.provider, Name: d.key.name, Pools: make([]PoolDump, len(pools))})
 			last++
 		}
-		for i, p := range pools {
-			dump.Devices[last].Pools[i].add(p.State(), posted[p], unread[p])
+		for _, memory := range d.memories() {
+			for i, p := range memory.Pools() {
+				dump.Devices[last].Pools[i].add(p.State(), posted[p], unread[p])
+			}
 		}
 	}
 
@@ -117,8 +119,8 @@ func (s *socket) info() stack.RDMAInfo {
 	now := s.device.stack.clock.Now()
 	info := stack.RDMAInfo{
 		Dialect: DialectNative, State: "closed",
-		Device: s.path.Device, Port: int(s.path.Port), GIDIndex: s.path.GIDIndex, QPN: s.local.QPN, PeerQPN: s.remote.QPN,
-		MTU: s.mtu(), ChunkSize: v.ChunkSize, PeerCredits: v.Window, PeerCreditsHiw: v.ReturnMark, ConcurrentSends: v.ConcurrentSends,
+		Device: s.path.Device, Port: int(s.path.Port), GIDIndex: s.path.GIDIndexFor(s.route), QPN: s.local.QPN, PeerQPN: s.remote.QPN,
+		MTU: cmp.Or(s.mtu(), s.local.MTU), ChunkSize: v.ChunkSize, PeerCredits: v.Window, PeerCreditsHiw: v.ReturnMark, ConcurrentSends: v.ConcurrentSends,
 		SendCredits: v.Held, SendCreditsMin: v.FewestHeld, PeerSendCredits: v.Granted, CreditsOwed: v.Owed,
 		SendsInFlight: v.SendsInFlight, OffersPending: v.Offers,
 		UnreadChunks: v.UnreadRecords, UnreadBytes: v.UnreadBytes, LentChunks: v.LentChunks, ExportedBytes: int64(s.arena.Size()),

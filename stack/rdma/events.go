@@ -55,14 +55,21 @@ func (d *device) settleEvents() {
 // handleEvent logs last, so that a slow logger delays no socket's failure.
 func (d *device) handleEvent(e verbs.Event) {
 	st := d.stack
-	d.worker.counters.AsyncEvents.Inc()
+	news := e.Port == 0 || e.Kind == verbs.QueuePairFatal || d.isFirst()
+	if news {
+		d.worker.counters.AsyncEvents.Inc()
+	}
 	switch e.Kind {
 	case verbs.PortDown:
 		d.failSockets(fmt.Errorf("rdma: port %d of %s went down", e.Port, d.key.name),
 			func(s *socket) bool { return s.path.Port == e.Port })
-		st.warnings.Warn(st.log, "port down", "rdma: port is down", "device", d.key.name, "port", e.Port)
+		if news {
+			st.warnings.Warn(st.log, "port down", "rdma: port is down", "device", d.key.name, "port", e.Port)
+		}
 	case verbs.PortUp:
-		st.log.Info("rdma: port is up", "device", d.key.name, "port", e.Port)
+		if news {
+			st.log.Info("rdma: port is up", "device", d.key.name, "port", e.Port)
+		}
 	case verbs.QueuePairFatal:
 		d.failSockets(fmt.Errorf("rdma: %s failed queue pair %d: %s", d.key.name, e.QPN, e.Text),
 			func(s *socket) bool { return s.local.QPN == e.QPN })

@@ -94,6 +94,6 @@ func TestLabMemlockRefusesOnlyTheNewConnection(t *testing.T) {
 	if t.Log(dialled, err); dialled <= 200 {
 		t.Errorf("connection %d was refused, want 200 to fit, with both their ends", dialled)
 	}
-	wantLabError(t, err, "pin 262144 bytes", "memlock limit of 8388608", "ulimit -l", "ms_async_rdma_peer_credits")
+	wantLabError(t, err, "ibverbs: pin ", "memlock limit of 8388608", "ulimit -l", "ms_async_rdma_peer_credits")
 	r.exchange(2 * len(labSizes))
 }

@@ -4,8 +4,6 @@ import (
 	"os/exec"
 	"testing"
 	"time"
-
-	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 )
 
 // dropAll makes the fabric lose all that leaves rxe1, with the link still up.
@@ -39,9 +37,10 @@ func TestLabSendTimesOutInTheActiveQueue(t *testing.T) {
 // With no credits, the ceph dialect leans on the device's receiver-not-ready retries.
 func TestLabCephDialectOutlastsALateReader(t *testing.T) {
 	l := fabric(onSoftRoCE).link(t, Options{Dialect: DialectCeph, BufferSize: 1 << 10})
-	p := pattern(8 * stream.CephReceives << 10)
+	receives := l.far.(*socket).terms.CephReceives
+	p := pattern(2 * receives << 10)
 	written := goWrite(l.near, p)
-	l.b.await("inqueue_rx_chunks", stream.CephReceives)
+	l.b.await("inqueue_rx_chunks", receives)
 	mustRead(t, l.far, p)
 	if err := <-written; err != nil {
 		t.Fatal(err)

@@ -18,7 +18,7 @@ import (
 
 // The fabric's own clean-up is what looks for leaks.
 func TestHandshakeThatFailsAtAnyStepLeaksNothing(t *testing.T) {
-	steps := []fake.Step{fake.Choose, fake.Open, fake.Alloc, fake.NewQueuePair, fake.PostRecv, fake.Connect, fake.Established}
+	steps := []fake.Step{fake.Choose, fake.Open, fake.Alloc, fake.NewQueuePair, fake.PostRecv, fake.Connect, fake.Established, fake.PostSend}
 	for _, step := range steps {
 		for i, end := range []string{"dialer", "listener"} {
 			t.Run(fmt.Sprint(step, " at the ", end), func(t *testing.T) {
@@ -102,7 +102,18 @@ func sendRaw(s stack.Socket, op verbs.Op, imm uint32, payload []byte) {
 	raw.mu.Lock()
 	defer raw.mu.Unlock()
 	if raw.stream.Active() {
-		_ = raw.qp.PostSend([]verbs.Request{{ID: raw.member.ID, Op: op, Imm: imm, Len: len(payload), Inline: [][]byte{payload}}})
+		r := verbs.Request{ID: raw.member.ID, Op: op, Imm: imm, Len: len(payload), Inline: [][]byte{payload}}
+		if op == verbs.SendImm && raw.terms.IWARP {
+			r.Op = verbs.SendTrailed
+		}
+		if len(payload) > raw.qp.MaxInline() {
+			c := raw.memory.Send.Get()
+			defer c.Pool.Gate.Take(new(chunk.Claim)) // the token that Put adds
+			defer c.Pool.Put(c)                      // nothing else is sent on this connection
+			r.Region, r.Off, r.Inline = c.Region, c.Off, nil
+			copy(c.Mem, payload)
+		}
+		_ = raw.qp.PostSend([]verbs.Request{r})
 	}
 }
 
@@ -150,7 +161,10 @@ func badRecordFailsOnlyItsConnection(t *testing.T, on fabric) {
 		if got, err := io.ReadAll(far); len(got) > 0 || err == nil {
 			t.Errorf("%s: read %d bytes and %v, want only an error", name, len(got), err)
 		}
-		b.want("bad_reply_count", before+1)
+		// A real iWARP device answers a bad READ by ending the connection, and gives no reason.
+		if s := far.(*socket); !s.terms.IWARP || b.host != nil {
+			b.want("bad_reply_count", before+1)
+		}
 		transferPieces(t, good, goodFar, secret)
 	}
 }

@@ -120,9 +120,11 @@ func fakeNode(t testing.TB, host *fake.Host, o Options) *node {
 // A fabric makes a dialer and a listener that can reach each other.
 type fabric func(t testing.TB, dialer, listener Options) (a, b *node)
 
-func onFake(config fake.Config) fabric {
+func onFake(config fake.Config) fabric { return onFakes(config, config) }
+
+func onFakes(dialing, listening fake.Config) fabric {
 	return func(t testing.TB, dialer, listener Options) (a, b *node) {
-		host := fake.NewWith(config)
+		host := fake.NewWith(dialing)
 		t.Cleanup(func() {
 			if err := host.Check(); err != nil {
 				t.Error(err)
@@ -131,7 +133,7 @@ func onFake(config fake.Config) fabric {
 				t.Errorf("%d SENDs found no receive posted", n)
 			}
 		})
-		return fakeNode(t, host, dialer), fakeNode(t, host.Peer(config), listener)
+		return fakeNode(t, host, dialer), fakeNode(t, host.Peer(listening), listener)
 	}
 }
 

@@ -8,12 +8,14 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/asyncmsgr/msgr/internal/accept"
 	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/clock"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/setup"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
 const (
@@ -31,7 +33,9 @@ var (
 
 type listener struct {
 	stack *Stack
-	tcp   stack.Listener
+	addr  net.Addr
+	tcp   stack.Listener     // nil if rdma_cm has taken its port
+	calls verbs.CallListener // nil unless the ceph dialect may come by rdma_cm
 
 	closing  context.Context
 	shutDown context.CancelCauseFunc
@@ -58,22 +62,61 @@ func (st *Stack) Listen(ctx context.Context, addr string) (stack.Listener, error
 	if err != nil {
 		return nil, err
 	}
-	l := &listener{stack: st, tcp: tcp, ready: make(chan stack.Socket), slots: make(chan struct{}, maxPending)}
+	l := &listener{stack: st, addr: tcp.Addr(), tcp: tcp, ready: make(chan stack.Socket), slots: make(chan struct{}, maxPending)}
 	l.closing, l.shutDown = context.WithCancelCause(context.Background())
 	l.tasks.Add(1)
-	if err := st.beginTask(func() { st.listeners[l] = struct{}{} }); err != nil {
-		tcp.Close()
-		return nil, err
+	if err = l.listenForCalls(); err == nil {
+		err = st.beginTask(func() { st.listeners[l] = struct{}{} })
+	}
+	if err != nil {
+		return nil, errors.Join(err, l.closePorts())
 	}
 	go func() {
 		defer st.tasks.Done()
 		defer l.tasks.Done()
-		accept.Loop(tcp, st.log, l.admit)
+		var loops sync.WaitGroup
+		if l.tcp != nil {
+			loops.Go(func() { accept.Loop(l.tcp, st.log, l.admitTCP) })
+		}
+		if l.calls != nil {
+			loops.Go(func() { accept.Loop(l.calls, st.log, l.admitCall) })
+		}
+		loops.Wait()
 	}()
 	return l, nil
 }
 
-func (l *listener) Addr() net.Addr { return l.tcp.Addr() }
+// listenForCalls takes the same port in rdma_cm. Software iWARP uses TCP's own
+// ports, so there a listener speaks only the dialect that its stack dials.
+func (l *listener) listenForCalls() (err error) {
+	st, addr := l.stack, addrPortOf(l.addr)
+	m, _, ok := st.cephManager(addr.Addr())
+	if !ok {
+		return nil
+	}
+	if l.calls, err = m.Listen(addr); err != nil && st.options.Dialect != DialectCeph {
+		st.log.Warn("rdma: Ceph cannot reach this listener by rdma_cm; on iWARP, set ms_async_rdma_dialect=ceph if it must", "error", err)
+		return nil
+	}
+	if errors.Is(err, syscall.EADDRINUSE) {
+		l.tcp.Close()
+		l.tcp = nil
+		l.calls, err = m.Listen(addr)
+	}
+	return err
+}
+
+func (l *listener) closePorts() (err error) {
+	if l.tcp != nil {
+		err = l.tcp.Close()
+	}
+	if l.calls != nil {
+		err = errors.Join(err, l.calls.Close())
+	}
+	return err
+}
+
+func (l *listener) Addr() net.Addr { return l.addr }
 
 func (l *listener) Accept() (stack.Socket, error) {
 	select {
@@ -86,7 +129,7 @@ func (l *listener) Accept() (stack.Socket, error) {
 
 func (l *listener) Close() error {
 	l.shutDown(errListenerClosed)
-	err := l.tcp.Close()
+	err := l.closePorts()
 	l.tasks.Wait()
 	l.stack.mu.Lock()
 	delete(l.stack.listeners, l)
@@ -94,8 +137,21 @@ func (l *listener) Close() error {
 	return err
 }
 
+func (l *listener) admitTCP(control stack.Socket) {
+	l.admit(control, func(ctx context.Context, spoke *atomic.Bool) (stack.Socket, error) {
+		return l.stack.setup.Accept(ctx, control, spoke)
+	})
+}
+
+func (l *listener) admitCall(call verbs.Call) {
+	l.admit(call, func(ctx context.Context, spoke *atomic.Bool) (stack.Socket, error) {
+		spoke.Store(true)
+		return l.stack.joinCeph(ctx, call, false)
+	})
+}
+
 // admit starts a handshake. While there is no room, connections wait in the kernel's backlog.
-func (l *listener) admit(control stack.Socket) {
+func (l *listener) admit(control lifeline, shake func(context.Context, *atomic.Bool) (stack.Socket, error)) {
 	if !l.awaitSlot() {
 		control.Close()
 		return
@@ -109,7 +165,7 @@ func (l *listener) admit(control stack.Socket) {
 	st.counters.PendingHandshakes.Add(1)
 
 	l.tasks.Go(func() {
-		s, err := st.setup.Accept(ctx, control, &p.spoke)
+		s, err := shake(ctx, &p.spoke)
 		cancel(nil)
 		l.mu.Lock()
 		l.shaking = slices.DeleteFunc(l.shaking, func(q *pending) bool { return q == p })

@@ -10,6 +10,7 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/credit"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/setup"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
@@ -117,12 +118,12 @@ type firstRelease struct{ *socket }
 
 func (e firstRelease) Hello() wire.Hello {
 	h := e.socket.Hello()
-	h.Elastic = false
+	h.Elastic, h.Proof, h.Endpoint.Reach = false, false, verbs.Reach{}
 	return h
 }
 
 func (e firstRelease) Connect(peer wire.Hello, dialer bool) error {
-	peer.Elastic = false
+	peer.Elastic, peer.Proof, peer.Endpoint.Reach = false, false, verbs.Reach{}
 	return e.socket.Connect(peer, dialer)
 }
 
@@ -135,7 +136,7 @@ func TestWindowIsFixedUnlessBothEndsAgree(t *testing.T) {
 			if err != nil {
 				return nil, err
 			}
-			return firstRelease{end.(*socket)}, nil
+			return firstRelease{end}, nil
 		}
 		near, far := a.dial(b.listen())
 		for _, n := range []*node{a, b} {

@@ -47,6 +47,15 @@ type Options struct {
 	PortNum    int
 	GIDIndex   *int
 
+	// pkey: the InfiniBand partition, with or without its membership bit. The
+	// default is that of the local address's interface, or else the first that
+	// the two ports share.
+	PKey int
+
+	// cm: whether rdma_cm connects queue pairs also where the device does not need
+	// it, as iWARP does. Ceph's daemons with this option speak nothing else.
+	CM bool
+
 	// buffer_size: the bytes in a chunk, from 1 KiB to 1 MiB; default 16 KiB.
 	// Two ends use the smaller of their sizes.
 	BufferSize int
@@ -67,7 +76,7 @@ type Options struct {
 	// It passes 200 us only while that speeds traffic up. A negative value turns spinning off.
 	Polling time.Duration
 
-	// sl: the InfiniBand service level, 0 to 15; default 3.
+	// sl: the InfiniBand service level, 0 to 15; default 3. Some RoCE cards take it as the Ethernet priority.
 	ServiceLevel *int
 
 	// dscp: the whole traffic class byte, as in Ceph, 0 to 255; default 96.
@@ -212,6 +221,7 @@ func (o *Options) check() error {
 	}{
 		{"port_num", &o.PortNum, 0, 255},
 		{"gid_idx", o.GIDIndex, 0, 255},
+		{"pkey", &o.PKey, 0, 0xffff},
 		{"buffer_size", &o.BufferSize, wire.MinChunkSize, wire.MaxChunkSize},
 		{"send_buffers", &o.SendBuffers, 1, many},
 		{"receive_buffers", &o.ReceiveBuffers, 1, many},

@@ -22,7 +22,7 @@ type provider struct {
 func findProviders(o Options) ([]provider, error) {
 	var found []provider
 	if o.Provider != ProviderShm {
-		v, err := ibverbs.New(ibverbs.Config{Device: o.DeviceName, Port: o.PortNum, GIDIndex: *cmp.Or(o.GIDIndex, new(-1)), Workers: o.Workers})
+		v, err := ibverbs.New(ibverbs.Config{Device: o.DeviceName, Port: o.PortNum, GIDIndex: *cmp.Or(o.GIDIndex, new(-1)), PKey: uint16(o.PKey)})
 		forced := o.DeviceName != "" && !o.Fallback
 		if err != nil && (forced || !errors.Is(err, verbs.ErrNoDevice)) {
 			return nil, fmt.Errorf("rdma: %w", err)

@@ -1,16 +1,18 @@
 package rdma
 
 import (
+	"io"
 	"net"
 	"sync"
 	"time"
 
-	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/clock"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/poll"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/proof"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
 // A socket drives a [stream.Stream]. It owns the lock, and does outside it all
@@ -26,16 +28,35 @@ type socket struct {
 
 	member poll.Member
 	device *device
+	domain *domain       // nil if it shares the device's
+	memory *chunk.Memory // of either
 	arena  *chunk.Arena
 	qp     verbs.QueuePair
 
 	// Fixed by the handshake.
-	control       stack.Socket // the TCP connection; its end is the peer's death
+	control       lifeline
 	peer          string
 	path          verbs.Path
 	reason        string
 	local, remote verbs.Endpoint
+	route         verbs.Route
 	terms         stream.Terms
+	call          verbs.Call // nil unless rdma_cm connected it
+
+	// Used only by the handshake.
+	proves   bool
+	proof    *proof.Proof
+	callback wire.Callback
+	awaited  verbs.CallListener
+}
+
+// A lifeline is the TCP connection that set a socket up, or else its call of
+// rdma_cm. It is silent, and its end is the peer's death.
+type lifeline interface {
+	io.ReadCloser
+	SetReadDeadline(time.Time) error
+	LocalAddr() net.Addr
+	RemoteAddr() net.Addr
 }
 
 // A side is the reading or the writing half of a socket.
@@ -128,7 +149,7 @@ func (s *socket) snapshot() stream.Snapshot {
 	return s.stream.Snapshot()
 }
 
-// LocalAddr returns the address of the TCP connection that set the socket up.
+// LocalAddr returns the address of the connection that set the socket up.
 func (s *socket) LocalAddr() net.Addr { return s.control.LocalAddr() }
 
 // RemoteAddr returns that connection's other address.

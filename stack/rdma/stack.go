@@ -7,7 +7,7 @@
 //
 // This package holds the locks and goroutines, and drives the parts under
 // internal: stream is a connection's state, chunk its memory, poll the completion
-// queue and setup the handshakes.
+// queue, setup the handshakes and proof the trial of a new path.
 package rdma
 
 import (
@@ -99,7 +99,7 @@ func newStack(asked Options, find func(Options) ([]provider, error)) (*Stack, er
 	st.closing, st.shutDown = context.WithCancel(context.Background())
 	st.closed = sync.OnceValue(st.close)
 	st.setup = setup.Config{
-		Ceph: o.Dialect == DialectCeph, Fallback: o.Fallback, Window: o.PeerCredits, Timeout: o.HandshakeTimeout, NewEnd: st.newSocket,
+		Ceph: o.Dialect == DialectCeph, Fallback: o.Fallback, Window: o.PeerCredits, Timeout: o.HandshakeTimeout, NewEnd: st.newEnd,
 	}
 	for _, p := range providers {
 		st.setup.Providers = append(st.setup.Providers, p.name)

@@ -30,7 +30,7 @@ type TimeoutError struct {
 	// Total is their sum.
 	Internal, Active, Total time.Duration
 
-	PeerCredits     int // the agreed peer_credits
+	PeerCredits     int // the peer's window at the time, which is at most the agreed peer_credits
 	SendCredits     int // records that this end could still send
 	PeerSendCredits int // granted to the peer, and not seen spent
 	CreditsOwed     int // earned by reading, and not yet returned

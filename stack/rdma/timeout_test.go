@@ -184,3 +184,11 @@ func TestClosedSocketLingersOnlySoLong(t *testing.T) {
 		t.Error("a stream that lost its last bytes ended cleanly")
 	}
 }
+
+func TestTimeoutReportsThePresentWindow(t *testing.T) {
+	t.Parallel()
+	l := onFake(fake.Config{}).link(t, Options{Timeout: shortTimeout})
+	defer l.b.host.Freeze()()
+	_, err := l.near.Write(pattern(30 << 10))
+	wantErrorText(t, err, "credits: 0 of 8 ours")
+}

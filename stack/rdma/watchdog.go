@@ -107,8 +107,10 @@ func (st *Stack) watch() {
 // trimPools reports whether a later call may free more.
 func (st *Stack) trimPools() (more bool) {
 	for _, d := range st.openDevices() {
-		for _, p := range d.memory.Pools() {
-			more = p.Trim() || more
+		for _, memory := range d.memories() {
+			for _, p := range memory.Pools() {
+				more = p.Trim() || more
+			}
 		}
 	}
 	return more
@@ -151,7 +153,7 @@ func (s *socket) report(stuck *stream.StuckSend, v *stream.Snapshot, now clock.I
 	report := &TimeoutError{
 		At: time.Now(), Peer: s.peer, Queue: Queue(stuck.Queue.String()),
 		Internal: stuck.Internal, Active: stuck.Active, Total: stuck.Internal + stuck.Active,
-		PeerCredits: v.Window, SendCredits: v.Held, PeerSendCredits: v.Granted, CreditsOwed: v.Owed,
+		PeerCredits: v.PeerWindow, SendCredits: v.Held, PeerSendCredits: v.Granted, CreditsOwed: v.Owed,
 		SendsInFlight: v.SendsInFlight, StackCredits: int(s.device.worker.credits.Free()), LastHeard: max(now.Since(v.LastHeard), 0),
 	}
 	st := s.device.stack

@@ -31,43 +31,61 @@ func newWorker(number int, o *Options) *worker {
 	return w
 }
 
-// leastBusyLocked returns the worker with the fewest sockets, of those that a device has memory for.
-func (st *Stack) leastBusyLocked(provider, name string) *worker {
+// candidatesLocked returns the workers that a device has memory for, the least busy first.
+func (st *Stack) candidatesLocked(provider, name string) []*worker {
 	usable := 1 // until the first has opened the device, and learnt its limit
 	if first := st.devices[deviceKey{provider, name, 0}]; first != nil {
 		usable = verbs.WorkersWithin(first.limits.Pinnable, len(st.workers))
 	}
-	return slices.MinFunc(st.workers[:usable], func(a, b *worker) int { return cmp.Compare(a.sockets, b.sockets) })
+	return slices.SortedStableFunc(slices.Values(st.workers[:usable]), func(a, b *worker) int { return cmp.Compare(a.sockets, b.sockets) })
 }
 
-// useDevice gives a new socket to a worker. It returns that worker's device,
-// opened if need be, for leaveDevice.
-func (st *Stack) useDevice(p provider, name string) (*device, error) {
+// useDevice gives a new socket to a worker. It returns that worker's device, for
+// leaveDevice. If the least busy one cannot open it, one that has it open serves.
+func (st *Stack) useDevice(p provider, name string) (_ *device, err error) {
 	st.opening.Lock()
 	defer st.opening.Unlock()
 	st.retireDeadDevices()
 	st.mu.Lock()
-	w := st.leastBusyLocked(p.name, name)
-	d := st.devices[deviceKey{p.name, name, w.number}]
-	if d != nil {
-		d.users++
-		w.sockets++
-	}
+	candidates := st.candidatesLocked(p.name, name)
 	st.mu.Unlock()
-	if d != nil {
+	for _, w := range candidates {
+		d := st.joinDevice(deviceKey{p.name, name, w.number}, nil)
+		if d == nil && err == nil {
+			if d, err = openDevice(st, w, p, name); err == nil {
+				st.joinDevice(d.key, d)
+			}
+		}
+		if d == nil {
+			continue
+		}
+		if err != nil {
+			st.warnLater("open", "rdma: a worker cannot open the device; others take its connections", "device", name, "error", err)
+		}
 		return d, nil
 	}
+	return nil, err
+}
 
-	d, err := openDevice(st, w, p, name)
-	if err != nil {
-		return nil, err
-	}
+// joinDevice counts one more socket on the device under key, which is fresh unless
+// that is nil. It returns nil if there is none.
+func (st *Stack) joinDevice(key deviceKey, fresh *device) *device {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	d.users++
-	w.sockets++
-	st.devices[d.key] = d
-	return d, nil
+	d := cmp.Or(fresh, st.devices[key])
+	if d != nil {
+		st.devices[key] = d
+		d.users++
+		d.worker.sockets++
+	}
+	return d
+}
+
+// isFirst reports whether d is the one that counts and logs what every worker sees of its device.
+func (d *device) isFirst() bool {
+	devices := d.stack.openDevices()
+	i := slices.IndexFunc(devices, func(other *device) bool { return other.key.provider == d.key.provider && other.key.name == d.key.name })
+	return i < 0 || devices[i] == d
 }
 
 func (st *Stack) leaveDevice(d *device) {

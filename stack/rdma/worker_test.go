@@ -46,6 +46,31 @@ func TestMemlockLimitBoundsTheWorkers(t *testing.T) {
 	}
 }
 
+func TestWorkerThatCannotOpenTheDeviceIsPassedOver(t *testing.T) {
+	a, b := onFake(fake.Config{})(t, Options{Workers: 2}, Options{})
+	listener := b.listen()
+	a.dial(listener)
+	for range 3 {
+		a.host.FailCall(fake.Open, 1)
+		near, far := a.dial(listener)
+		transfer(t, near, far, pattern(100))
+	}
+	a.awaitLog("a worker cannot open the device")
+}
+
+func TestPortEventCountsOnceForAllWorkers(t *testing.T) {
+	a, b := onFake(fake.Config{})(t, Options{Workers: 3}, Options{})
+	listener := b.listen()
+	for range 3 {
+		a.dial(listener)
+	}
+	a.host.Inject(verbs.Event{Kind: verbs.PortUp, Port: 1})
+	for _, d := range a.openDevices() {
+		d.settleEvents()
+	}
+	a.want("total_async_events", 1)
+}
+
 func TestSeveralWorkersConform(t *testing.T) {
 	a, b := onShm(t, Options{Workers: 4}, Options{Workers: 3})
 	// These stay, so that the suite runs on later workers.

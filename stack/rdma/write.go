@@ -62,7 +62,7 @@ func (s *socket) writeInSteps(src stack.Buffers, mayWait bool) (int64, error) {
 		case step == stream.Done:
 			return cur.Taken, err
 		case step == stream.Grow:
-			s.device.memory.Send.Grow(1)
+			s.memory.Send.Grow(1)
 		case step == stream.Stage:
 			cur.Stage(s.allocToStage)
 		case mayWait:

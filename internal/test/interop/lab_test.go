@@ -20,6 +20,11 @@ ms_async_rdma_receive_buffers = 256
 ms_async_rdma_receive_queue_len = 128
 ms_async_rdma_polling_us = 0`
 
+// cephFlags turns such lines into the arguments of a client.
+func cephFlags(conf string) []string {
+	return strings.Fields("--ms_type=async+rdma " + strings.NewReplacer(" = ", "=", "ms_", "--ms_").Replace(conf))
+}
+
 // A labStack is on ibverbs, so that no test passes over shm or TCP.
 type labStack struct {
 	*rdma.Stack
@@ -28,10 +33,14 @@ type labStack struct {
 
 func newLabStack(t *testing.T, host, dialect string) *labStack {
 	t.Helper()
+	return newLabStackWith(t, rdma.Options{Dialect: dialect, LocalAddr: netip.MustParseAddr(host)})
+}
+
+func newLabStackWith(t *testing.T, o rdma.Options) *labStack {
+	t.Helper()
 	s := new(labStack)
-	s.Stack = must(rdma.New(rdma.Options{
-		Provider: rdma.ProviderIBVerbs, Dialect: dialect, LocalAddr: netip.MustParseAddr(host), Counters: &s.counters,
-	}))(t)
+	o.Provider, o.Counters = rdma.ProviderIBVerbs, &s.counters
+	s.Stack = must(rdma.New(o))(t)
 	t.Cleanup(func() { s.Close() })
 	return s
 }
@@ -64,8 +73,7 @@ func TestLabCephOverRDMA(t *testing.T) {
 		s, options := newLabStack(t, ours, rdma.DialectNative), withKeyring(t, cluster.Keyring)
 		options.Stack = s
 		addr, counts := serveAsMonitor(t, ours, options)
-		flags := strings.Fields("--ms_type=async+rdma " + strings.NewReplacer(" = ", "=", "ms_", "--ms_").Replace(cephOnRDMA))
-		wantPong(t, must(cephPing(addr, cluster.Keyring, flags...))(t), "client.admin")
+		wantPong(t, must(cephPing(addr, cluster.Keyring, cephFlags(cephOnRDMA)...))(t), "client.admin")
 		s.wantReceived(t, 1)
 		counts.wantEncrypted(t, true)
 

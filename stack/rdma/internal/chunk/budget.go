@@ -12,6 +12,9 @@ var ErrNoRoom = errors.New("no room")
 // up. The rest is kept for new connections.
 const optionalEighths = 5
 
+// passingBytes of that share are left for what handshakes pin for a moment.
+const passingBytes = 64 << 10
+
 // A purpose says what memory is registered for.
 type purpose uint8
 
@@ -37,7 +40,7 @@ func (b *Budget) charge(n int, why purpose, pinnable int64, exportLimit int) boo
 	after := b.bytes
 	after[why] += int64(n)
 	optional := after[toSpeedUp] + after[toExport]
-	fits := pinnable == 0 || optional <= pinnable/8*optionalEighths && optional+after[toConnect] <= pinnable
+	fits := pinnable == 0 || optional+passingBytes <= pinnable/8*optionalEighths && optional+after[toConnect] <= pinnable
 	if why != toConnect && !fits || why == toExport && after[toExport] > int64(exportLimit) {
 		return false
 	}

@@ -133,7 +133,7 @@ func TestWorkersTogetherLeaveRoomForConnections(t *testing.T) {
 			t.Error("a pool that was refused memory tries again at once")
 		}
 	}
-	if got, want := host.Pinned(), int64(limit/8*optionalEighths); got != want {
+	if got, want := host.Pinned(), int64(limit/8*optionalEighths-SmallestSlab); got != want {
 		t.Errorf("%d bytes are pinned, want %d", got, want)
 	}
 	if second.Pull.Grow(1); second.Pull.State().Free == 0 {

@@ -28,6 +28,9 @@ const (
 	lentBytes   = 64 << 20
 	pullBytes   = 64 << 20
 	exportBytes = 1 << 30
+
+	// The pools of one connection lend and pull this fraction of what a worker's do.
+	privateShare = 8
 )
 
 // A Config says where memory comes from, and how much of it.
@@ -42,7 +45,7 @@ type Config struct {
 	Warn     func(kind, msg string, attrs ...any) // must not block
 }
 
-// Memory is one worker's pools on one device.
+// Memory is one worker's pools on one device, or one connection's in a domain of its own.
 type Memory struct {
 	Send    *Pool
 	Receive *Pool
@@ -51,16 +54,27 @@ type Memory struct {
 	Pull    *Pool
 
 	config   Config
+	domain   verbs.Domain
+	private  bool
 	pinnable int64 // the memlock limit, or 0
 }
 
 // New returns empty pools. Under a memlock limit each has a share of it.
-func New(c Config) *Memory {
-	m := &Memory{config: c, pinnable: c.Device.Limits().Pinnable}
+func New(c Config) *Memory { return newMemory(c, c.Device, false) }
+
+// Within returns empty pools for the one connection of a domain. They share m's budget and counters.
+func (m *Memory) Within(domain verbs.Domain) *Memory { return newMemory(m.config, domain, true) }
+
+func newMemory(c Config, domain verbs.Domain, private bool) *Memory {
+	m := &Memory{config: c, domain: domain, private: private, pinnable: c.Device.Limits().Pinnable}
+	lent, pulled := lentBytes, pullBytes
+	if private {
+		lent, pulled = lent/privateShare, pulled/privateShare
+	}
 	receiving := func(name string, size, limit int) *Pool {
 		return &Pool{
 			memory: m, gauges: &c.Counters.ReceivePools, peak: &c.Marks.ReceiveChunks,
-			name: name, size: size, limit: limit, lendLimit: min(limit/2, m.share(lentBytes, 1)/size),
+			name: name, size: size, limit: limit, lendLimit: min(limit/2, m.share(lent, 1)/size),
 		}
 	}
 	m.Receive = receiving("receive", c.BufferSize, c.ReceiveBuffers)
@@ -72,7 +86,7 @@ func New(c Config) *Memory {
 		m.Short = receiving("short_receive", wire.ShortReceive, int(min(sameBytes, math.MaxInt32)))
 	}
 
-	m.Pull = receiving("pull", PullSize, min(c.ReceiveBuffers, m.share(pullBytes, 2)/PullSize))
+	m.Pull = receiving("pull", PullSize, min(c.ReceiveBuffers, m.share(pulled, 2)/PullSize))
 	m.Pull.lendLimit = m.Pull.limit * 3 / 4
 
 	m.Send = &Pool{
@@ -89,6 +103,9 @@ func (m *Memory) share(bytes int, eighths int64) int {
 	}
 	return int(min(int64(bytes), m.pinnable/8*eighths))
 }
+
+// Alloc registers memory for a moment's use, outside the pools and the budget.
+func (m *Memory) Alloc(n int) (*verbs.Region, error) { return m.domain.Alloc(n) }
 
 // Pools returns each pool once.
 func (m *Memory) Pools() []*Pool {

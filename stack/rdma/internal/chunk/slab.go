@@ -16,6 +16,9 @@ const (
 	SmallestSlab = 256 << 10
 	largestSlab  = 4 << 20
 
+	// smallestPrivateSlab is the same for the pools of one connection, whose slabs always double.
+	smallestPrivateSlab = 16 << 10
+
 	// registerPause keeps the data path from retrying a failed registration at once.
 	registerPause = time.Second
 
@@ -129,11 +132,14 @@ func (p *Pool) addSlab(why purpose) error {
 			"raise ms_async_rdma_receive_buffers or lower ms_async_rdma_peer_credits", p.name, p.limit, before.Free, before.Lent)
 	}
 	bytes := SmallestSlab
-	if m.pinnable == 0 {
+	if m.private {
+		bytes = smallestPrivateSlab
+	}
+	if m.pinnable == 0 || m.private {
 		bytes = min(max(bytes, before.Total*p.size), largestSlab)
 	}
 	n := min(max(bytes/p.size, 1), p.limit-before.Total)
-	r, err := m.register(n*p.size, why, m.config.Device.Alloc)
+	r, err := m.register(n*p.size, why, m.domain.Alloc)
 	if err != nil {
 		return fmt.Errorf("grow the %s pool from %d KiB by %d KiB: %w; "+
 			"to need less, lower ms_async_rdma_buffer_size or ms_async_rdma_peer_credits",

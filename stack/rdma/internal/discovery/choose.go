@@ -25,6 +25,7 @@ type Forced struct {
 	Device   string
 	Port     int
 	GIDIndex *int
+	PKey     uint16 // concerns only InfiniBand ports
 }
 
 // String names the options that are set.
@@ -38,6 +39,9 @@ func (f Forced) String() string {
 	}
 	if f.GIDIndex != nil {
 		set = append(set, fmt.Sprintf("ms_async_rdma_gid_idx=%d", *f.GIDIndex))
+	}
+	if f.PKey != 0 {
+		set = append(set, fmt.Sprintf("ms_async_rdma_pkey=%#04x", f.PKey))
 	}
 	return strings.Join(set, ", ")
 }
@@ -53,7 +57,7 @@ func (c Choice) String() string {
 	if c.Port.Fabric == InfiniBand {
 		return fmt.Sprintf("%s LID %d (InfiniBand): %s", c.Port.Name(), c.Port.LID, c.Reason)
 	}
-	return fmt.Sprintf("%s GID %d (%s, %s): %s", c.Port.Name(), c.GID.Index, c.GID.Type, c.GID.Value.Unmap(), c.Reason)
+	return fmt.Sprintf("%s GID %d (%s, %s): %s", c.Port.Name(), c.GID.Index, c.GID.Type, c.GID.Address(), c.Reason)
 }
 
 // Check reports why no connection could be made under f, with the table.
@@ -120,6 +124,9 @@ func (t Table) allowed(f Forced) ([]Choice, error) {
 	if ports = keep(ports, func(p Port) bool { return f.Port == 0 || p.Number == f.Port }); len(ports) == 0 {
 		return nil, t.errorf("no port matches %s; set ms_async_rdma_port_num from the table, or leave it unset", f)
 	}
+	if ports = keep(ports, func(p Port) bool { return f.PKey == 0 || p.Fabric != InfiniBand || p.partition(f.PKey) >= 0 }); len(ports) == 0 {
+		return nil, t.errorf("no port matches %s; have the subnet manager add the port to that partition, or leave ms_async_rdma_pkey unset", f)
+	}
 	var entries []Choice
 	for _, port := range ports {
 		for _, gid := range port.GIDs {
@@ -139,7 +146,7 @@ func (t Table) allowed(f Forced) ([]Choice, error) {
 
 // usable narrows entries to those fit for an address that none of them holds.
 func (t Table) usable(entries []Choice, f Forced) ([]Choice, error) {
-	usable := keep(entries, func(c Choice) bool { return c.Port.Active() && (f.GIDIndex != nil || !c.GID.linkLocal()) })
+	usable := keep(entries, func(c Choice) bool { return c.Port.Active() && (f.GIDIndex != nil || c.GID.reachable()) })
 	if len(usable) == 0 {
 		return nil, t.unusable(entries[0].Port, f)
 	}
@@ -161,15 +168,15 @@ func (t Table) unusable(example Port, f Forced) error {
 // Trouble says why the port would not be chosen and what to do, or nothing.
 func (p Port) Trouble() string {
 	switch {
-	case p.Fabric == IWARP:
-		return "the fabric is iWARP, which is not supported; use a RoCE or InfiniBand port, or ms_type=async+posix"
 	case p.Fabric == Other:
 		return "the link is neither InfiniBand nor Ethernet, as on AWS EFA, which is not supported; use ms_type=async+posix"
 	case p.Fabric == InfiniBand && p.State == "INIT":
 		return "the link is up and no subnet manager has configured it; start one, such as opensm"
 	case !p.Active():
 		return fmt.Sprintf("the state is %s; check the cable and the switch, and that the interface is up", p.State)
-	case !slices.ContainsFunc(p.GIDs, func(g GID) bool { return !g.linkLocal() }):
+	case p.Fabric == IWARP && !slices.ContainsFunc(p.GIDs, GID.reachable):
+		return "its interface has no IP address, which iWARP needs; give it one"
+	case !slices.ContainsFunc(p.GIDs, GID.reachable):
 		return "no GID reaches beyond the link; give the interface an IP address, or choose a link-local GID with ms_async_rdma_gid_idx"
 	}
 	return ""
@@ -179,9 +186,12 @@ func (t Table) errorf(format string, args ...any) error {
 	return &Refusal{Cause: fmt.Sprintf(format, args...), Table: t}
 }
 
+// reachable reports whether a peer beyond the link can address the entry.
+func (g GID) reachable() bool { return !g.linkLocal() && (g.Type != TypeIWARP || len(g.IPs) > 0) }
+
 func (g GID) holds(local netip.Addr) bool {
 	// Interfaces may share a link-local address; its zone tells them apart.
-	if zone := local.Zone(); zone != "" && g.Type != TypeIB && zone != g.Netdev {
+	if zone := local.Zone(); zone != "" && g.roce() && zone != g.Netdev {
 		return false
 	}
 	return slices.Contains(g.IPs, local.WithZone(""))
@@ -198,7 +208,7 @@ func best(entries []Choice, reason string, local netip.Addr) Choice {
 		if c.GID.Type == TypeRoCEv1 {
 			n += 2
 		}
-		if c.GID.Type != TypeIB && !c.GID.Value.Is4In6() {
+		if c.GID.roce() && !c.GID.Value.Is4In6() {
 			n++
 		}
 		return n

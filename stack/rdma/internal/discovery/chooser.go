@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
 // A Chooser makes choices for many connections. A scan reads hundreds of files
@@ -17,7 +19,8 @@ type Chooser struct {
 	mu      sync.Mutex // held during a scan, so that a burst of connections shares one
 	table   Table
 	scanned time.Time
-	holders map[netip.Addr]Port // that each local address last had
+	holders map[netip.Addr]Port       // that each local address last had
+	sources map[netip.Addr]netip.Addr // the GID that a forced index first gave each local address
 }
 
 // guessLife is how long a table is trusted to say that no port holds an address.
@@ -29,7 +32,10 @@ func NewChooser(table Table, f Forced) *Chooser {
 	for _, port := range table {
 		denied[port.Device] = port.Denied
 	}
-	return &Chooser{forced: f, denied: denied, table: table, scanned: time.Now(), holders: map[netip.Addr]Port{}}
+	return &Chooser{
+		forced: f, denied: denied, table: table, scanned: time.Now(),
+		holders: map[netip.Addr]Port{}, sources: map[netip.Addr]netip.Addr{},
+	}
 }
 
 // Choose is [Table.Choose] on the host as it is now, except that an address whose
@@ -47,6 +53,13 @@ func (c *Chooser) Choose(local netip.Addr) (Choice, error) {
 	} else if former, ok := c.holders[local]; ok && !c.table.serves(former) {
 		return Choice{}, c.table.errorf("%s held the local address %s, and is gone or not ready; bring it back, or use another address",
 			former.Name(), local)
+	}
+	if c.forced.GIDIndex != nil && choice.GID.roce() {
+		if former, ok := c.sources[local]; ok && former != choice.GID.Value && !choice.GID.holds(local) {
+			return Choice{}, c.table.errorf("GID %d of %s was %s and is now %s, since the table has moved; leave ms_async_rdma_gid_idx unset, or set it anew",
+				choice.GID.Index, choice.Port.Name(), former.Unmap(), choice.GID.Address())
+		}
+		c.sources[local] = choice.GID.Value
 	}
 	return choice, nil
 }
@@ -68,10 +81,21 @@ func (c *Chooser) chooseLocked(local netip.Addr) (Choice, error) {
 	return c.table.Choose(local, c.forced)
 }
 
-// current reports whether the port and the entry are as they were scanned.
+// current reports whether the port, the GID and the partitions are as they were scanned.
 // An entry moves when an address is removed and added again.
 func (c Choice) current() bool {
 	port := readPort(c.Port.Device, c.Port.Number)
-	gid, inUse := readGID(port, c.GID.Index)
-	return port.Active() && port.LID == c.Port.LID && inUse && gid.Value == c.GID.Value && gid.Type == c.GID.Type
+	gidMoved := func(scanned GID) bool {
+		if scanned.Value != c.GID.Value {
+			return false
+		}
+		gid, inUse := readGID(port, scanned.Index)
+		return !inUse || gid.Value != scanned.Value || gid.Type != scanned.Type
+	}
+	keyMoved := func(scanned verbs.Partition) bool {
+		key, _ := readPKey(port, scanned.Index)
+		return key != scanned.Key
+	}
+	return port.Active() && port.LID == c.Port.LID &&
+		!slices.ContainsFunc(c.Port.GIDs, gidMoved) && !slices.ContainsFunc(c.Port.Partitions, keyMoved)
 }

@@ -39,7 +39,7 @@ func infiniBand(s sysfs) Table {
 	s.port("mlx4_0", 1, "InfiniBand", "4: ACTIVE", "0x11").gid(0, "fe80::2:c903:0:1", "IB/RoCE v1", "")
 	s.port("mlx4_0", 2, "InfiniBand", "4: ACTIVE", "0xc0").gid(0, "fe80::2:c903:0:2", "IB/RoCE v1", "")
 	hardware := append([]byte{0x80, 0, 2, 8}, netip.MustParseAddr("fe80::2:c903:0:2").AsSlice()...)
-	return s.scan(ipoib{"ib1", hardware, []netip.Addr{netip.MustParseAddr("192.0.2.9")}})
+	return s.scan(netInterface{"ib1", hardware, []netip.Addr{netip.MustParseAddr("192.0.2.9")}, 0})
 }
 
 func noSubnetManager(s sysfs) Table {
@@ -125,7 +125,7 @@ func TestRefusalNamesTheCauseAndPrintsTheTable(t *testing.T) {
 		"forced and down":    {firstCardDown, Forced{Device: "mlx5_0"}, "192.0.2.1", true, "the state is DOWN"},
 		"only link-local":    {noAddress, Forced{}, "127.0.0.1", true, "give the interface an IP address"},
 		"no subnet manager":  {noSubnetManager, Forced{}, "10.0.0.1", true, "opensm"},
-		"iWARP":              {iWARP, Forced{}, "10.0.0.1", true, "iWARP, which is not supported"},
+		"iWARP":              {iWARP, Forced{}, "10.0.0.1", true, "no IP address, which iWARP needs"},
 		"EFA":                {elasticFabric, Forced{}, "10.0.0.1", true, "AWS EFA, which is not supported"},
 		"no card passed in":  {denying("mlx5_0", "mlx5_1"), Forced{}, "10.0.0.1", true, "cannot open mlx5_0"},
 		"the holder is down": {firstCardDown, Forced{}, "192.0.2.1", false, "mlx5_0/1 holds the local address 192.0.2.1, but the state is DOWN"},

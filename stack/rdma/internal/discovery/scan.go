@@ -1,20 +1,20 @@
 package discovery
 
 import (
-	"bytes"
-	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
+	"sync"
+
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
 // Scan reads the host's ports. A host without any has an empty table.
-func Scan() (Table, error) { return scan(ipoibInterfaces) }
+func Scan() (Table, error) { return scan(sync.OnceValue(listInterfaces)) }
 
-func scan(listIPoIB func() []ipoib) (Table, error) {
+func scan(interfaces func() []netInterface) (Table, error) {
 	devices, err := deviceNames()
 	if err != nil {
 		return nil, err
@@ -25,7 +25,12 @@ func scan(listIPoIB func() []ipoib) (Table, error) {
 			port := readPort(device, number)
 			port.GIDs = readGIDs(port)
 			if port.Fabric == InfiniBand {
-				attachIPoIB(port.GIDs, listIPoIB())
+				port.Partitions = readPartitions(port)
+			}
+			for i := range port.GIDs {
+				if gid := &port.GIDs[i]; !gid.roce() {
+					gid.attach(interfaces())
+				}
 			}
 			table = append(table, port)
 		}
@@ -67,6 +72,29 @@ func readPort(device string, number int) Port {
 	return p
 }
 
+// readPartitions lists each partition once. A port may be both a limited and a full member of one.
+func readPartitions(p Port) []verbs.Partition {
+	for index := 0; ; index++ {
+		key, exists := readPKey(p, index)
+		if !exists {
+			return p.Partitions
+		}
+		entry := verbs.Partition{Index: index, Key: key}
+		switch i := p.partition(key); {
+		case verbs.SamePartition(key, 0):
+		case i < 0:
+			p.Partitions = append(p.Partitions, entry)
+		case key > p.Partitions[i].Key:
+			p.Partitions[i] = entry
+		}
+	}
+}
+
+func readPKey(p Port, index int) (key uint16, exists bool) {
+	value, err := strconv.ParseUint(attribute(p.dir(), "pkeys", strconv.Itoa(index)), 0, 16)
+	return uint16(value), err == nil
+}
+
 // maxGIDs is how many entries a queue pair can name: its index is one byte.
 const maxGIDs = 256
 
@@ -91,6 +119,10 @@ func readGID(p Port, index int) (gid GID, inUse bool) {
 	if p.Fabric == InfiniBand {
 		return gid, true
 	}
+	if p.Fabric == IWARP {
+		gid.Type = TypeIWARP
+		return gid, true
+	}
 	gid.Type = TypeRoCEv1
 	if attribute(p.dir(), "gid_attrs", "types", name) == "RoCE v2" {
 		gid.Type = TypeRoCEv2
@@ -104,51 +136,4 @@ func readGID(p Port, index int) (gid GID, inUse bool) {
 func guid(gid netip.Addr) [8]byte {
 	whole := gid.As16()
 	return [8]byte(whole[8:])
-}
-
-// An ipoib is an IP-over-InfiniBand interface.
-type ipoib struct {
-	name     string
-	hardware net.HardwareAddr // flags, a queue pair number, then the port's GID (RFC 4391, 9.1.1)
-	ips      []netip.Addr
-}
-
-const ipoibAddrLen = 20
-
-// ipoibInterfaces returns what it can: without it a port is still usable by name.
-func ipoibInterfaces() []ipoib {
-	var found []ipoib
-	interfaces, _ := net.Interfaces()
-	for _, candidate := range interfaces {
-		if len(candidate.HardwareAddr) != ipoibAddrLen {
-			continue
-		}
-		link := ipoib{name: candidate.Name, hardware: candidate.HardwareAddr}
-		addrs, _ := candidate.Addrs()
-		for _, addr := range addrs {
-			if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
-				link.ips = append(link.ips, prefix.Addr())
-			}
-		}
-		found = append(found, link)
-	}
-	return found
-}
-
-// attachIPoIB matches on the port's GUID. rdmamap matches on the node's, which
-// differs on every port but the first, and on some devices on that too.
-func attachIPoIB(gids []GID, links []ipoib) {
-	for i := range gids {
-		gid := &gids[i]
-		port := guid(gid.Value)
-		for _, link := range links {
-			if !bytes.HasSuffix(link.hardware, port[:]) {
-				continue
-			}
-			if gid.Netdev == "" {
-				gid.Netdev = link.name
-			}
-			gid.IPs = slices.Concat(gid.IPs, link.ips)
-		}
-	}
 }

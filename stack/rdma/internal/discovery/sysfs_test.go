@@ -90,9 +90,9 @@ func (s sysfs) roce(device string, netdev string, addrs ...string) fakePort {
 	return p
 }
 
-func (s sysfs) scan(links ...ipoib) Table {
+func (s sysfs) scan(links ...netInterface) Table {
 	s.t.Helper()
-	table, err := scan(func() []ipoib { return links })
+	table, err := scan(func() []netInterface { return links })
 	if err != nil {
 		s.t.Fatal(err)
 	}

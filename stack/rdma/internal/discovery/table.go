@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
 // A Table lists every RDMA port of the host, by device name and port number.
@@ -24,7 +26,7 @@ const (
 	Other      Fabric = "other" // such as AWS EFA
 )
 
-func (f Fabric) supported() bool { return f == InfiniBand || f == RoCE }
+func (f Fabric) supported() bool { return f != Other }
 
 // A Port is one port of one device.
 type Port struct {
@@ -35,6 +37,8 @@ type Port struct {
 	Rate   string
 	LID    uint16 // 0 except on InfiniBand
 	GIDs   []GID  // the entries in use, by index
+
+	Partitions []verbs.Partition // the entries in use of an InfiniBand port's P_Key table
 
 	// Denied is why this process could not open the device, if it tried. Such a
 	// port is chosen only for an address that it holds.
@@ -56,6 +60,7 @@ const (
 	TypeIB     GIDType = "IB"
 	TypeRoCEv1 GIDType = "RoCE v1"
 	TypeRoCEv2 GIDType = "RoCE v2"
+	TypeIWARP  GIDType = "iWARP"
 )
 
 // A GID is one entry of a port's address table.
@@ -65,8 +70,11 @@ type GID struct {
 	Type   GIDType
 	Netdev string
 	// IPs are the host's addresses that lead to this entry: on RoCE the value
-	// itself, on InfiniBand those of the port's IPoIB interfaces.
+	// itself, on InfiniBand those of the port's IPoIB interfaces, and on iWARP
+	// those of the interfaces with the port's MAC address.
 	IPs []netip.Addr
+
+	PKeys map[netip.Addr]uint16 // on InfiniBand, the partition of each address's interface
 }
 
 // Name is the port as rdma(8) writes it: mlx5_0/1.
@@ -77,7 +85,18 @@ func (p Port) Active() bool { return p.State == "ACTIVE" }
 
 // linkLocal reports whether a RoCE entry reaches only its own Ethernet segment.
 // An InfiniBand GID starts with fe80 too, but there it is the subnet's prefix.
-func (g GID) linkLocal() bool { return g.Type != TypeIB && g.Value.IsLinkLocalUnicast() }
+func (g GID) linkLocal() bool { return g.roce() && g.Value.IsLinkLocalUnicast() }
+
+func (g GID) roce() bool { return g.Type == TypeRoCEv1 || g.Type == TypeRoCEv2 }
+
+// Address is the entry as an operator knows it. An iWARP GID is only a MAC
+// address, so there it is the first IP address.
+func (g GID) Address() netip.Addr {
+	if g.Type == TypeIWARP && len(g.IPs) > 0 {
+		return g.IPs[0]
+	}
+	return g.Value.Unmap()
+}
 
 // Addresses lists the IP addresses that the ports hold, but for link-local ones.
 func (t Table) Addresses() []netip.Addr {
@@ -106,13 +125,13 @@ func (t Table) String() string {
 			switch p.Fabric {
 			case InfiniBand:
 				kind = fmt.Sprintf("IB, LID %d", p.LID)
-			case IWARP, Other:
+			case Other:
 				kind = string(p.Fabric)
 			}
 			if netdev == "" {
 				netdev = "-"
 			}
-			fmt.Fprintf(columns, "%s\t%d\t%s\t%d\t%s\t%s\t%s\n", p.Device, p.Number, p.State, g.Index, kind, g.Value.Unmap(), netdev)
+			fmt.Fprintf(columns, "%s\t%d\t%s\t%d\t%s\t%s\t%s\n", p.Device, p.Number, p.State, g.Index, kind, g.Address(), netdev)
 		}
 	}
 	columns.Flush()

@@ -25,13 +25,7 @@ func PlainMayWork(err error) bool {
 }
 
 func (h *handshake) dial() (stack.Socket, error) {
-	// A listener that says nothing gets half the time, so that there is some
-	// left to say what that may mean, or to fall back.
-	patience := h.Timeout / 2
-	if deadline, ok := h.ctx.Deadline(); ok && h.Fallback {
-		patience = min(patience, time.Until(deadline)/2)
-	}
-	if err := h.control.SetReadDeadline(time.Now().Add(patience)); err != nil {
+	if err := h.control.SetReadDeadline(time.Now().Add(h.share(h.ctx, h.Timeout))); err != nil {
 		return nil, err
 	}
 	if h.Ceph {

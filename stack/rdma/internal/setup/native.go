@@ -1,12 +1,15 @@
 package setup
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"slices"
 
 	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
@@ -22,6 +25,12 @@ type mismatch struct {
 func (m *mismatch) Error() string { return fmt.Sprintf("%s at the %s: %v", m.provider, m.end, m.cause) }
 func (m *mismatch) Unwrap() error { return m.cause }
 
+// unreachable is a listener's words for a [verbs.ErrUnreachable].
+type unreachable string
+
+func (u unreachable) Error() string      { return string(u) }
+func (unreachable) Is(target error) bool { return target == verbs.ErrUnreachable }
+
 func (h *handshake) ownMismatch(provider string, cause error) error {
 	if h.dialer {
 		return &mismatch{provider, "dialer", cause}
@@ -31,7 +40,11 @@ func (h *handshake) ownMismatch(provider string, cause error) error {
 
 // refuse tells the peer why this end cannot go on with a provider.
 func (h *handshake) refuse(provider string, cause error) error {
-	if err := (wire.Message{Step: wire.StepRefuse, Body: []byte(cause.Error())}).Send(h.control); err != nil {
+	step := wire.StepRefuse
+	if h.remembers && errors.Is(cause, verbs.ErrUnreachable) {
+		step = wire.StepDeadPath
+	}
+	if err := (wire.Message{Step: step, Body: []byte(cause.Error())}).Send(h.control); err != nil {
 		return err
 	}
 	return h.ownMismatch(provider, cause)
@@ -47,6 +60,8 @@ func (h *handshake) expect(step wire.Step, provider string) ([]byte, error) {
 		return nil, err
 	case m.Step == step:
 		return m.Body, nil
+	case m.Step == wire.StepDeadPath && h.dialer:
+		return nil, &mismatch{provider, "listener", unreachable(wire.Text(m.Body))}
 	case m.Step != wire.StepRefuse:
 		return nil, fmt.Errorf("malformed handshake: a message of type %d where %d was due", m.Step, step)
 	case h.dialer:
@@ -65,9 +80,32 @@ func (h *handshake) passOver(err error) bool {
 	return ok
 }
 
-// dialNative follows the greetings. It proposes each provider in turn, and then TCP.
+// dialNative follows the greetings. A dead path is remembered only while
+// something else works, so a dial never fails for an old reason twice.
 func (h *handshake) dialNative() (stack.Socket, error) {
+	found := map[pathKey]error{}
+	s, err := h.proposeEach(found)
 	for _, p := range h.Providers {
+		if key := h.pathKey(p); err != nil {
+			h.dead.forget(key)
+		} else if found[key] != nil {
+			h.dead.remember(key, found[key])
+		}
+	}
+	return s, err
+}
+
+func (h *handshake) pathKey(provider string) pathKey {
+	host, _, _ := net.SplitHostPort(h.control.LocalAddr().String())
+	return pathKey{provider, host, h.control.RemoteAddr().String()}
+}
+
+// proposeEach proposes each provider in turn, and then TCP. It notes in found the paths that were dead.
+func (h *handshake) proposeEach(found map[pathKey]error) (stack.Socket, error) {
+	for _, p := range h.Providers {
+		if h.passOver(h.dead.recall(h.pathKey(p))) {
+			continue
+		}
 		s, err := h.NewEnd(h.control, p, h.Window)
 		if err != nil {
 			h.passOver(h.ownMismatch(p, err))
@@ -79,6 +117,9 @@ func (h *handshake) dialNative() (stack.Socket, error) {
 		s.Abandon()
 		if !h.passOver(err) {
 			return nil, err
+		}
+		if errors.Is(err, verbs.ErrUnreachable) {
+			found[h.pathKey(p)] = err
 		}
 	}
 	reasons := []byte(h.passed.Error())
@@ -111,17 +152,49 @@ func (h *handshake) propose(s End, provider string) error {
 		return fmt.Errorf("malformed handshake: version %d on %s in answer to version %d on %s",
 			answer.Version, answer.Provider, wire.Version, provider)
 	}
-	if err = s.Connect(answer, true); err == nil {
-		err = s.Established(h.ctx)
-	}
-	if err != nil {
+	if err := s.Connect(answer, true); err != nil {
 		return h.refuse(provider, err)
 	}
-	if err := (wire.Message{Step: wire.StepReady}).Send(h.control); err != nil {
+	if err := h.ask(provider, s.Established); err != nil || !s.Hello().Proof {
 		return err
 	}
-	_, err = h.expect(wire.StepReady, provider)
+	// Not sooner: siw overlooks what arrives before its listener is through with the call.
+	if err := h.ask(provider, s.SendProof); err != nil {
+		return err
+	}
+	return h.report(provider, s.CheckProof)
+}
+
+// A step waits for the fabric.
+type step = func(context.Context) error
+
+// ask reports steps, and awaits the peer's report.
+func (h *handshake) ask(provider string, steps ...step) error {
+	if err := h.report(provider, steps...); err != nil {
+		return err
+	}
+	_, err := h.expect(wire.StepReady, provider)
 	return err
+}
+
+// take runs steps until one fails.
+func (h *handshake) take(steps ...step) error {
+	for _, s := range steps {
+		ctx, cancel := h.Patiently(h.ctx)
+		err := s(ctx)
+		if cancel(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// report takes steps, and tells the peer how they went.
+func (h *handshake) report(provider string, steps ...step) error {
+	if err := h.take(steps...); err != nil {
+		return h.refuse(provider, err)
+	}
+	return wire.Message{Step: wire.StepReady}.Send(h.control)
 }
 
 // acceptNative follows the dialer's greeting.
@@ -162,6 +235,7 @@ func (h *handshake) answer(body []byte) (End, error) {
 	if err != nil {
 		return nil, err
 	}
+	h.remembers = proposal.Proof
 	s, err := h.NewEnd(h.control, proposal.Provider, min(proposal.Window, h.Window))
 	if err != nil {
 		return nil, h.refuse(proposal.Provider, err)
@@ -180,11 +254,18 @@ func (h *handshake) confirm(s End, proposal wire.Hello) error {
 	if err := s.Hello().Message().Send(h.control); err != nil {
 		return err
 	}
+	unanswered := h.take(s.Answer) // it is the dialer's turn to speak, so this is told afterwards
 	if _, err := h.expect(wire.StepReady, proposal.Provider); err != nil {
 		return err
 	}
-	if err := s.Established(h.ctx); err != nil {
-		return h.refuse(proposal.Provider, err)
+	if unanswered != nil {
+		return h.refuse(proposal.Provider, unanswered)
 	}
-	return wire.Message{Step: wire.StepReady}.Send(h.control)
+	if !s.Hello().Proof {
+		return h.report(proposal.Provider, s.Established)
+	}
+	if err := h.ask(proposal.Provider, s.Established); err != nil {
+		return err
+	}
+	return h.ask(proposal.Provider, s.CheckProof, s.SendProof)
 }

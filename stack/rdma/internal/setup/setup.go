@@ -5,6 +5,7 @@ package setup
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -29,8 +30,16 @@ type End interface {
 	// Connect agrees with the peer's proposal, posts the receives and connects the queue pair.
 	Connect(peer wire.Hello, dialer bool) error
 
+	// Answer follows the listener's Hello. If the two agreed on rdma_cm it takes
+	// the call, which the dialer makes in Established.
+	Answer(context.Context) error
+
 	// Established follows both ends' Connect.
 	Established(context.Context) error
+
+	// SendProof and CheckProof follow Established, if the two agreed on a proof.
+	SendProof(context.Context) error
+	CheckProof(context.Context) error
 
 	// Open ends the handshake. passed are the providers that did not work.
 	Open(passed Failures) error
@@ -49,6 +58,31 @@ type Config struct {
 	// NewEnd makes a queue pair. window is the most that the handshake can agree
 	// on, and 0 in the ceph dialect. The provider's name may be the peer's word.
 	NewEnd func(control stack.Socket, provider string, window int) (End, error)
+
+	dead deadPaths
+}
+
+// pathPatience is how long a step may wait for the fabric. It outlasts a device's
+// default retries, and leaves time to fall back within three seconds.
+const pathPatience = 2500 * time.Millisecond
+
+// Patiently returns the context of a step that waits for the fabric.
+func (c *Config) Patiently(ctx context.Context) (context.Context, context.CancelFunc) {
+	patience := pathPatience
+	if !c.Fallback && len(c.Providers) == 1 {
+		patience = c.Timeout // there is nothing else to try
+	}
+	patience = c.share(ctx, patience)
+	return context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience.Round(time.Millisecond)))
+}
+
+// share returns most, or half of the handshake's time if that is less, so that
+// there is some left to say what a silence may mean, or to fall back.
+func (c *Config) share(ctx context.Context, most time.Duration) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok && c.Fallback {
+		most = min(most, time.Until(deadline)/2)
+	}
+	return min(most, c.Timeout/2)
 }
 
 // Failures are the reasons why each provider could not be used.
@@ -68,10 +102,11 @@ func (f Failures) Error() string {
 // A handshake sets up one connection, on either end and in either dialect.
 type handshake struct {
 	*Config
-	ctx     context.Context
-	control stack.Socket
-	dialer  bool
-	passed  Failures // the providers that were tried and did not work
+	ctx       context.Context
+	control   stack.Socket
+	dialer    bool
+	remembers bool     // the peer is a dialer that knows StepDeadPath
+	passed    Failures // the providers that were tried and did not work
 }
 
 // Dial shakes hands as the dialer, until ctx ends. It returns an End that is open,

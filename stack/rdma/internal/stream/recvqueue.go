@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"encoding/binary"
 	"fmt"
 	"io"
 	"syscall"
@@ -39,7 +40,7 @@ type recvQueue struct {
 }
 
 func (q *recvQueue) init(t Terms) {
-	q.records, q.pulls = newRing[arrival](max(t.Window, CephReceives)), newRing[arrival](t.PullDepth)
+	q.records, q.pulls = newRing[arrival](max(t.Window, t.CephReceives)), newRing[arrival](t.PullDepth)
 }
 
 // next returns the arrival that holds the next bytes, if they are here.
@@ -58,12 +59,11 @@ func (q *recvQueue) next() *arrival {
 // received handles a completion of the receive queue.
 func (s *Stream) received(c *verbs.Completion, now clock.Instant) {
 	counters, q, w := s.config.Counters, &s.in, &s.window
-	counters.ReceiveCompletions.Inc()
 	if c.Status != verbs.Success {
-		counters.ReceiveErrors.Inc()
-		s.failed("a receive failed", c.Status)
+		s.receiveFailed(c)
 		return
 	}
+	counters.ReceiveCompletions.Inc()
 	if q.end != nil || w.posted.len() == 0 {
 		return
 	}
@@ -95,14 +95,28 @@ func (s *Stream) received(c *verbs.Completion, now clock.Instant) {
 	s.effects |= WakeReader | Busy
 }
 
+func (s *Stream) receiveFailed(c *verbs.Completion) {
+	if c.ID&ExportID == ExportID {
+		s.failed("the bind of a memory window", c)
+		return
+	}
+	s.config.Counters.ReceiveCompletions.Inc()
+	s.config.Counters.ReceiveErrors.Inc()
+	s.failed("a receive", c)
+}
+
 func (s *Stream) countEnqueued() { s.config.Marks.Inqueue.Observe(s.config.Counters.Inqueue.Add(1)) }
 
-// admit checks a record that lies in mem, and enters its credits.
+// admit checks a record that lies in mem, and enters its credits. It moves a trailer into c.
 func (s *Stream) admit(mem []byte, c *verbs.Completion, now clock.Instant) (offer wire.Offer, forReader bool, err error) {
 	n := int(c.Len)
 	if n > len(mem) || s.terms.Ceph || !c.HasImm {
-		forReader, err = s.admitBare(n, len(mem), c.HasImm)
-		return offer, forReader, err
+		if s.terms.trailer() == 0 || n < verbs.TrailerSize || n > len(mem) {
+			forReader, err = s.admitBare(n, len(mem), c.HasImm)
+			return offer, forReader, err
+		}
+		n -= verbs.TrailerSize
+		c.Len, c.Imm = uint32(n), binary.LittleEndian.Uint32(mem[n:])
 	}
 	kind, grant, err := wire.ParseHeader(c.Imm, n)
 	if err == nil && kind == wire.KindOffer {

@@ -39,6 +39,7 @@ const (
 type request struct {
 	kind      requestKind
 	signalled bool
+	done      bool         // on iWARP: complete, but behind a READ that is not
 	chunk     *chunk.Chunk // of the send pool, or nil
 	timing
 }
@@ -58,9 +59,12 @@ type pendingOffer struct {
 
 // A sendQueue is what was sent and is not known to have arrived.
 type sendQueue struct {
-	direct      verbs.DirectSender // nil if the queue pair is none
-	op          verbs.Op           // of a record
-	maxInline   int
+	direct verbs.DirectSender // nil if the queue pair is none
+	op     verbs.Op           // of a record
+
+	// The payload that fits inline, in a short receive and in a chunk.
+	maxInline, maxShort, maxLong int
+
 	signalEvery int
 
 	inFlight        ring[request]
@@ -85,11 +89,24 @@ type sendQueue struct {
 	offerScratch [longestChain][wire.OfferSize]byte
 }
 
-func (q *sendQueue) init(t Terms, credits int) {
+// trailer returns the bytes that follow each record's payload.
+func (t Terms) trailer() int {
+	if t.IWARP && !t.Ceph {
+		return verbs.TrailerSize
+	}
+	return 0
+}
+
+func (q *sendQueue) init(t Terms, credits, maxInline int) {
 	q.op, q.signalEvery, q.fewestCredits = verbs.SendImm, min(max(t.ConcurrentSends/2, 1), 16), credits
 	if t.Ceph {
 		q.op, q.signalEvery = verbs.Send, 1
 	}
+	trailer := t.trailer()
+	if trailer > 0 {
+		q.op = verbs.SendTrailed
+	}
+	q.maxInline, q.maxShort, q.maxLong = maxInline-trailer, wire.ShortReceive-trailer, t.ChunkSize-trailer
 	q.inFlight, q.offers = newRing[request](t.ConcurrentSends+SendReserve), newRing[pendingOffer](t.Window)
 	q.chain, q.gathered = verbs.Scratch[verbs.Request](longestChain), verbs.Scratch[[]byte](longestChain)
 }
@@ -156,7 +173,7 @@ func (s *Stream) sendEmpty(kind wire.Kind, r requestKind) bool {
 	if q.unsignalled == 0 && q.sendDirectly(imm, nil, 0) {
 		return false
 	}
-	s.chain(&verbs.Request{Op: verbs.SendImm, Imm: imm}, request{kind: r})
+	s.chain(&verbs.Request{Op: q.op, Imm: imm}, request{kind: r})
 	s.post()
 	return true
 }
@@ -199,21 +216,42 @@ func (s *Stream) sendFin() {
 func (s *Stream) sent(c *verbs.Completion, now clock.Instant) {
 	q := &s.out
 	s.config.Counters.SendCompletions.Inc()
+	n := int((c.ID-uint64(q.inFlight.head))&sequenceMask) + 1
 	if c.Status != verbs.Success {
+		operation := "a SEND"
+		if n <= q.inFlight.len() && q.inFlight.at(n-1).kind == pullRequest {
+			operation = "an RDMA READ"
+		}
 		s.countSendError(c.Status)
-		s.failed("a send or read failed", c.Status)
+		s.failed(operation, c)
 		return
 	}
-	n := int((c.ID-uint64(q.inFlight.head))&sequenceMask) + 1
 	if n > q.inFlight.len() {
 		s.Fail(fmt.Errorf("rdma: %s completed a send to %s that was not posted", s.config.Device, s.config.Peer))
 		return
 	}
-	q.lastCompletion = now
+	if q.lastCompletion = now; s.terms.IWARP {
+		n = q.completeInOrder(n)
+	}
 	s.retire(n, true)
 	if q.blockedIn == ForSendSlot {
 		s.effects |= WakeWriter
 	}
+}
+
+// completeInOrder takes the completion of the n'th oldest request, and returns how
+// many can be retired. siw completes a SEND ahead of the READs before it, and
+// with a fence on each SEND its queue stalls (Linux 6.1).
+func (q *sendQueue) completeInOrder(n int) (done int) {
+	isRead := q.inFlight.at(n-1).kind == pullRequest
+	for i := range n {
+		r := q.inFlight.at(i)
+		r.done = r.done || isRead || r.kind != pullRequest
+	}
+	for done < q.inFlight.len() && q.inFlight.at(done).done {
+		done++
+	}
+	return done
 }
 
 func (s *Stream) countSendError(status verbs.Status) {
@@ -243,7 +281,7 @@ func (s *Stream) retire(n int, succeeded bool) {
 			q.controlInFlight--
 		case r.kind == pullRequest && succeeded:
 			s.pulled()
-		case r.kind == finRequest && succeeded:
+		case r.kind == finRequest && succeeded && !s.terms.IWARP: // there the peer's hang-up is the only proof of delivery
 			s.Fail(errEnded)
 		}
 		if r.chunk != nil {

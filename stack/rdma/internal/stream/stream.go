@@ -74,6 +74,8 @@ type Shared struct {
 // Terms are what the two ends agreed on, and what follows from that.
 type Terms struct {
 	Ceph            bool // the ceph dialect, which has no credits and no offers
+	CephReceives    int
+	IWARP           bool // headers follow the payload, and a completion does not mean that a SEND has arrived
 	Elastic         bool
 	ChunkSize       int
 	Window          int
@@ -97,6 +99,9 @@ type Config struct {
 const (
 	sequenceMask = 1<<15 - 1 // of a request: its place in the send queue
 	receiveBit   = 1 << 15
+
+	// ExportID marks what the device does for an export. That shows only if it fails, as a receive might.
+	ExportID = receiveBit | 1
 )
 
 // A Stream is one end of a connection. Before Init it can only Fail.
@@ -121,7 +126,6 @@ type Stream struct {
 func (s *Stream) Init(c Config) {
 	s.config = c
 	s.out.direct, _ = c.QueuePair.(verbs.DirectSender)
-	s.out.maxInline = c.QueuePair.MaxInline()
 	s.out.creditClaim.Writer, s.out.chunkClaim.Writer = c.Writer, c.Writer
 }
 
@@ -134,7 +138,7 @@ func (s *Stream) Begin(t Terms, receives []*chunk.Chunk) error {
 	case !t.Ceph:
 		s.ledger = credit.New(t.Window, t.ReturnMark)
 	}
-	s.out.init(t, s.ledger.Held())
+	s.out.init(t, s.ledger.Held(), s.config.QueuePair.MaxInline())
 	s.in.init(t)
 	s.window.init(t, s.config.Memory, receives)
 	s.repost()
@@ -222,13 +226,13 @@ func (s *Stream) Fail(err error) {
 }
 
 // failed handles a completion with an error.
-func (s *Stream) failed(what string, status verbs.Status) {
-	if status == verbs.Flushed {
+func (s *Stream) failed(operation string, c *verbs.Completion) {
+	if c.Status == verbs.Flushed {
 		s.Fail(fmt.Errorf("rdma: connection to %s: %w: %w", s.config.Peer, errFlushed, syscall.ECONNRESET))
 		return
 	}
 	advice := ""
-	switch status {
+	switch c.Status {
 	case verbs.RetryExceeded:
 		advice = "; the peer is gone, or the path to it is (see msgrctl doctor)"
 	case verbs.RemoteAccess:
@@ -242,7 +246,7 @@ func (s *Stream) failed(what string, status verbs.Status) {
 	if errors.Is(s.fault, errFlushed) {
 		s.fault = nil
 	}
-	s.Fail(fmt.Errorf("rdma: %s on the connection to %s: %v%s", what, s.config.Peer, status, advice))
+	s.Fail(fmt.Errorf("rdma: %s failed on %s, on the connection to %s: %s%s", operation, s.config.Device, s.config.Peer, c.Fault(), advice))
 }
 
 // Close drops what was not read. The Stream lingers until the peer has all that was written.

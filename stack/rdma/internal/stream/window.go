@@ -11,18 +11,13 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
-const (
-	// CephReceives are posted in the ceph dialect, which has no window.
-	CephReceives = 8
-
-	// restAfter is how long a grown window must go unneeded before it shrinks.
-	restAfter = time.Second
-)
+// restAfter is how long a grown window must go unneeded before it shrinks.
+const restAfter = time.Second
 
 // ReceiveDepth returns the most receives that can be posted at once.
 func (t Terms) ReceiveDepth() int {
 	if t.Ceph {
-		return CephReceives
+		return t.CephReceives
 	}
 	return t.Window + credit.ExtraReceives
 }
@@ -188,7 +183,7 @@ func (s *Stream) repost() {
 // would fill a short receive.
 func (s *Stream) noteDemand(n int, flags credit.Flags, now clock.Instant) {
 	w := &s.window
-	starved, long := flags&credit.Starved != 0, n >= wire.ShortReceive && w.long.pool != nil
+	starved, long := flags&credit.Starved != 0, n >= s.out.maxShort && w.long.pool != nil
 	if w.records++; !starved && !long && w.records < s.terms.Window {
 		return
 	}

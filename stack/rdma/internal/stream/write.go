@@ -41,9 +41,9 @@ func (s *Stream) hasCredit() bool { return s.terms.Ceph || s.ledger.Held() > 0 }
 // recordLimit returns the most bytes that the next record may carry.
 func (s *Stream) recordLimit() int {
 	if s.ledger.NextIsShort() {
-		return wire.ShortReceive
+		return s.out.maxShort
 	}
-	return s.terms.ChunkSize
+	return s.out.maxLong
 }
 
 // Write sends as much as there is room for. With Wait it says for what; the pool

@@ -1,6 +1,9 @@
 package verbs
 
-import "strconv"
+import (
+	"fmt"
+	"strconv"
+)
 
 // An Op is what a Request does.
 type Op uint8
@@ -10,7 +13,14 @@ const (
 	Send    Op = iota // may be empty
 	SendImm           // a Send that also carries Imm
 	Read              // RDMA READ of Len bytes at RemoteAddr into Region
+
+	// SendTrailed is SendImm for iWARP, which has no immediate data. Imm follows
+	// the bytes, little-endian, and so needs room in Region or within MaxInline.
+	SendTrailed
 )
+
+// TrailerSize is what SendTrailed adds to a SEND.
+const TrailerSize = 4
 
 // A Request is one entry of a send queue.
 type Request struct {
@@ -41,14 +51,34 @@ type Receive struct {
 	Off, Len int
 }
 
-// A Completion ends a Request or a Receive. Unless Status is Success, only ID
-// is meaningful beside it.
+// A Completion ends a Request or a Receive. Unless Status is Success, only ID,
+// Code and Vendor are meaningful beside it.
 type Completion struct {
 	ID     uint64
 	Len    uint32 // of a Receive: the bytes that arrived
 	Imm    uint32
 	HasImm bool
 	Status Status
+	Code   uint8  // libibverbs' number for the status; 0 from other providers
+	Vendor uint32 // the card's own code, which its maker can look up
+}
+
+// codeNames are libibverbs' names for a Code, after IBV_WC_.
+var codeNames = [...]string{
+	"SUCCESS", "LOC_LEN_ERR", "LOC_QP_OP_ERR", "LOC_EEC_OP_ERR", "LOC_PROT_ERR", "WR_FLUSH_ERR", "MW_BIND_ERR", "BAD_RESP_ERR",
+	"LOC_ACCESS_ERR", "REM_INV_REQ_ERR", "REM_ACCESS_ERR", "REM_OP_ERR", "RETRY_EXC_ERR", "RNR_RETRY_EXC_ERR", "LOC_RDD_VIOL_ERR",
+	"REM_INV_RD_REQ_ERR", "REM_ABORT_ERR", "INV_EECN_ERR", "INV_EEC_STATE_ERR", "FATAL_ERR", "RESP_TIMEOUT_ERR", "GENERAL_ERR",
+}
+
+// Fault describes a failure, in words and as the card's maker would want it.
+func (c *Completion) Fault() string {
+	switch {
+	case c.Code == 0:
+		return c.Status.String()
+	case int(c.Code) < len(codeNames):
+		return fmt.Sprintf("%v (IBV_WC_%s, vendor code %#x)", c.Status, codeNames[c.Code], c.Vendor)
+	}
+	return fmt.Sprintf("%v (status %d, vendor code %#x)", c.Status, c.Code, c.Vendor)
 }
 
 // A Status says how a request ended.

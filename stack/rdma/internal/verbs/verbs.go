@@ -18,7 +18,8 @@ var (
 	ErrNoDevice = errors.New("no RDMA device")
 
 	// ErrUnreachable means that the peer's Endpoint cannot be reached from
-	// here. On shm, the peer is on another host or in another network namespace.
+	// here, and that a new attempt will fare no better.
+	// On shm, the peer is on another host or in another network namespace.
 	ErrUnreachable = errors.New("peer unreachable")
 
 	// ErrNoExport means that the device cannot confine memory to one peer.
@@ -50,20 +51,27 @@ type Path struct {
 	Port     uint8
 	GIDIndex int
 	Reason   string // why this device, port and GID, for an operator
+
+	Transports Transports
+	V1Index    int        // where the same GID is RoCE v1, if Transports has both versions
+	Addr       netip.Addr // an IP address of the port, for rdma_cm; it may have none
+
+	Partitions []Partition // that a connection may use, best first; only InfiniBand has any
+	PKeyIndex  int         // for a peer that names no partition
 }
 
-// A Device has one completion queue, which serves all its queue pairs. One
+// A Device yields the completions of all its queue pairs as one queue. One
 // goroutine at a time calls Poll or Wait, not always the same one. Everything
 // else may run beside them and beside each other. Poll, Wait and the posting
 // methods allocate nothing, and cost no more for queue pairs that are idle.
 type Device interface {
 	Limits() Limits
 
-	// Alloc returns n bytes of page-aligned memory that every queue pair of the
-	// device may send from, receive into and READ into, and no peer can reach.
-	// There is no way to register Go memory. If pinning fails, the error gives
-	// the bytes asked for and the limit in force.
+	// Alloc is [Domain.Alloc] for the queue pairs that have no Domain of their own.
 	Alloc(n int) (*Region, error)
+
+	// NewDomain returns a Domain for one queue pair on path.
+	NewDomain(path Path) (Domain, error)
 
 	// NewQueuePair returns a queue pair that takes receives but is not yet
 	// connected. It fails if the completion queue could then overflow, counting
@@ -88,8 +96,20 @@ type Device interface {
 	// It is nil on a provider that has none. Close does not wait for a reader.
 	Events() <-chan Event
 
-	// Close follows the Close of every queue pair and the last Poll and Wait,
+	// Close follows the Close of every queue pair and Domain, and the last Poll and Wait,
 	// and returns also when the device is gone. Regions stay mapped until Free.
+	Close() error
+}
+
+// A Domain is a protection domain: its queue pairs can use its memory and no other.
+type Domain interface {
+	// Alloc returns n bytes of page-aligned memory that the Domain's queue pairs
+	// may send from, receive into and READ into, and no peer can read.
+	// There is no way to register Go memory. If pinning fails, the error gives
+	// the bytes asked for and the limit in force.
+	Alloc(n int) (*Region, error)
+
+	// Close follows the Close of its queue pairs. Regions stay mapped until Free.
 	Close() error
 }
 
@@ -105,6 +125,10 @@ type Limits struct {
 	// ReadsAnywhere says that a READ's Region need only have Mem, which may be any memory.
 	ReadsAnywhere bool
 
+	// ExportsNeedDomain says that the device cannot tie a key to one queue pair,
+	// so only a queue pair with a Domain of its own can Export. It may become true.
+	ExportsNeedDomain bool
+
 	// Pinnable is the memlock limit in bytes, or 0 if none applies.
 	Pinnable int64
 }
@@ -112,6 +136,10 @@ type Limits struct {
 // QueuePairConfig sizes a queue pair.
 type QueuePairConfig struct {
 	Path Path
+
+	// Domain is this queue pair's own, or nil. On iWARP a READ needs one, since
+	// its answer arrives as a remote write, which opens the memory to the peer.
+	Domain Domain
 
 	// SendDepth bounds the requests posted and not known to be complete. One
 	// that is not signalled counts until a later one's completion is polled.
@@ -125,8 +153,9 @@ type QueuePairConfig struct {
 //
 // The caller makes one call at a time on it, though one Export may run beside
 // the posts, and Poll and Wait beside anything. Each queue completes in order.
-// A SEND completes once it lies in
-// the peer's posted receive; with none posted it waits, as RNRRetryCount allows.
+// A SEND completes once it lies in the peer's posted receive; with none posted it
+// waits, as RNRRetryCount allows. On iWARP it completes once TCP has it, perhaps
+// before an earlier READ does, and one that finds no receive fails the connection.
 // The first error fails the queue pair. Requests then outstanding, signalled or
 // not, complete as Flushed, except that some devices drop posted receives
 // silently. When the peer fails or closes, this end learns of it at the latest
@@ -157,9 +186,10 @@ type QueuePair interface {
 
 	// Export returns n bytes of zeroed, page-aligned memory that this pair's
 	// peer, and no other, may READ once it has received a SEND posted after this
-	// call. It never waits for the peer, uses none of SendDepth, and shows no
-	// completion. The stack calls it at most MaxExports times on a queue pair,
-	// and frees these Regions only after Close. It may be slow, and delays no post.
+	// call. It never waits for the peer, and uses none of SendDepth. If the device
+	// fails or flushes it later, there is a completion with the Link's ExportID.
+	// The stack calls it at most MaxExports times on a queue pair, and frees
+	// these Regions only after Close. It may be slow, and delays no post.
 	Export(n int) (*Region, error)
 
 	// Fail stops both queues and ends the peer's access. Whatever had arrived
@@ -200,7 +230,7 @@ const MaxExports = 64
 // SharedMemoryLID is the LID of every shm Endpoint. No port has it.
 const SharedMemoryLID = 0xffff
 
-// An Endpoint addresses a queue pair. All but MTU and MaxReads fits Ceph's
+// An Endpoint addresses a queue pair. All but MTU, MaxReads and Reach fits Ceph's
 // handshake, so a provider must find its peer from those fields alone: to shm,
 // GID is 16 opaque bytes. A remote Endpoint is whatever the peer sent.
 type Endpoint struct {
@@ -211,18 +241,21 @@ type Endpoint struct {
 
 	MTU      int // the port's active MTU in bytes, 256 to 4096
 	MaxReads int // READs that it can both issue and serve at once; at least 1
+	Reach    Reach
 }
 
 // A Link holds the attributes of a connection. shm needs only the first.
 type Link struct {
 	Dialer bool // this end dialled, so it is the second to Connect
 
+	ExportID uint64
+	Route    Route
+
 	MTU           int // bytes; the same at both ends
 	MaxReads      int // max_rd_atomic and max_dest_rd_atomic
 	ServiceLevel  uint8
 	TrafficClass  uint8
 	HopLimit      uint8
-	GlobalRoute   bool  // send a GRH even where LIDs would do
 	AckTimeout    uint8 // 4.096 us << AckTimeout
 	RetryCount    uint8
 	RNRRetryCount uint8 // 7 is for ever

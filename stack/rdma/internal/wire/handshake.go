@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/bits"
+	"net/netip"
 	"strings"
 	"unicode"
 
@@ -40,12 +41,15 @@ const (
 // A Step is the type of a handshake message.
 type Step uint8
 
-// The steps. Refuse and UseTCP carry a reason as text.
+// The steps. The last three carry a reason as text.
 const (
 	StepHello  Step = 1
 	StepReady  Step = 2
 	StepRefuse Step = 3
 	StepUseTCP Step = 4
+
+	// StepDeadPath is a Refuse that the dialer may remember. It answers only a Hello with Proof.
+	StepDeadPath Step = 5
 )
 
 // A Message is one message of the native handshake.
@@ -69,7 +73,7 @@ func ReadMessage(r io.Reader) (Message, error) {
 		return Message{}, err
 	}
 	step, n := Step(head[0]), binary.LittleEndian.Uint16(head[1:])
-	if step < StepHello || step > StepUseTCP || n > maxBody {
+	if step < StepHello || step > StepDeadPath || n > maxBody {
 		return Message{}, fmt.Errorf("malformed handshake: a message of type %d and %d bytes", step, n)
 	}
 	m := Message{Step: step, Body: make([]byte, n)}
@@ -94,10 +98,19 @@ type Hello struct {
 	Window    int
 	ChunkSize int
 	Elastic   bool // windows start small, and follow the traffic
+	Proof     bool // the path is tried before the connection is ready
+	NoOffers  bool // this end cannot pull
 	Endpoint  verbs.Endpoint
+	Callback  Callback
 }
 
-// helloLayout is a Hello as it lies on the wire. Later versions may append to it.
+// A Callback is where the listener awaits the dialer's call, if they use rdma_cm.
+type Callback struct {
+	Addr  netip.AddrPort
+	Token verbs.Token
+}
+
+// helloLayout is a Hello as it lies on the wire.
 type helloLayout struct {
 	Version   uint8
 	Window    uint8
@@ -110,7 +123,35 @@ type helloLayout struct {
 	Provider  [12]byte
 }
 
-const elasticFeature = 1 << 0
+// reachLayout follows it, except from the first release. Later versions may append more.
+type reachLayout struct {
+	Transports verbs.Transports
+	Needs      uint8 // unknown bits are ignored
+	CallPort   uint16
+	CallAddr   [16]byte
+	Token      verbs.Token
+	PKeys      verbs.PKeys
+}
+
+// The bits of Features.
+const (
+	elasticFeature = 1 << iota
+	proofFeature
+	noOffersFeature
+)
+
+// The bits of Needs.
+const (
+	needsGRH = 1 << iota
+	needsCM
+)
+
+func bit(set bool, mask uint8) uint8 {
+	if set {
+		return mask
+	}
+	return 0
+}
 
 // Message encodes h.
 func (h Hello) Message() Message {
@@ -118,19 +159,23 @@ func (h Hello) Message() Message {
 	l := helloLayout{
 		Version: uint8(h.Version), Window: uint8(h.Window), MaxReads: uint8(min(e.MaxReads, 255)),
 		ChunkSize: uint32(h.ChunkSize), MTU: uint16(e.MTU), LID: e.LID, QPN: e.QPN, PSN: e.PSN, GID: e.GID,
-	}
-	if h.Elastic {
-		l.Features |= elasticFeature
+		Features: bit(h.Elastic, elasticFeature) | bit(h.Proof, proofFeature) | bit(h.NoOffers, noOffersFeature),
 	}
 	copy(l.Provider[:], h.Provider)
+	r := reachLayout{
+		Transports: e.Reach.Transports, Needs: bit(e.Reach.NeedsGRH, needsGRH) | bit(e.Reach.NeedsCM, needsCM), PKeys: e.Reach.PKeys,
+		CallPort: h.Callback.Addr.Port(), CallAddr: h.Callback.Addr.Addr().As16(), Token: h.Callback.Token,
+	}
 	body, _ := binary.Append(nil, binary.LittleEndian, &l) // fails only for a type of no fixed size
+	body, _ = binary.Append(body, binary.LittleEndian, &r)
 	return Message{Step: StepHello, Body: body}
 }
 
 // ParseHello decodes the body of a StepHello, and checks every range.
 func ParseHello(body []byte) (Hello, error) {
 	var l helloLayout
-	if _, err := binary.Decode(body, binary.LittleEndian, &l); err != nil {
+	n, err := binary.Decode(body, binary.LittleEndian, &l)
+	if err != nil {
 		return Hello{}, fmt.Errorf("malformed hello of %d bytes", len(body))
 	}
 	switch {
@@ -143,9 +188,16 @@ func ParseHello(body []byte) (Hello, error) {
 	}
 	h := Hello{
 		Version: int(l.Version), Window: int(l.Window), ChunkSize: int(l.ChunkSize),
-		Elastic:  l.Features&elasticFeature != 0,
+		Elastic: l.Features&elasticFeature != 0, Proof: l.Features&proofFeature != 0, NoOffers: l.Features&noOffersFeature != 0,
 		Provider: strings.TrimSpace(Text(l.Provider[:])),
 		Endpoint: verbs.Endpoint{LID: l.LID, QPN: l.QPN, PSN: l.PSN, GID: l.GID, MTU: int(l.MTU), MaxReads: int(l.MaxReads)},
+	}
+	var r reachLayout
+	if _, err := binary.Decode(body[n:], binary.LittleEndian, &r); err == nil {
+		h.Endpoint.Reach = verbs.Reach{Transports: r.Transports, NeedsGRH: r.Needs&needsGRH != 0, NeedsCM: r.Needs&needsCM != 0, PKeys: r.PKeys}
+	}
+	if r.CallPort != 0 {
+		h.Callback = Callback{netip.AddrPortFrom(netip.AddrFrom16(r.CallAddr).Unmap(), r.CallPort), r.Token}
 	}
 	return h, checkEndpoint(h.Endpoint)
 }

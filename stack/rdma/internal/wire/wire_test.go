@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"encoding/hex"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -20,7 +21,16 @@ func hello() Hello {
 
 func TestLayoutsAreAsDocumented(t *testing.T) {
 	var sent bytes.Buffer
-	if err := hello().Message().Send(&sent); err != nil {
+	full := hello()
+	full.Proof, full.NoOffers, full.Callback = true, true, Callback{netip.MustParseAddrPort("192.0.2.2:4660"), verbs.Token{1, 7: 8}}
+	full.Endpoint.Reach = verbs.Reach{Transports: verbs.InfiniBand, NeedsGRH: true, NeedsCM: true, PKeys: verbs.PKeys{0x8001, 0x7fff}}
+	if got, err := ParseHello(full.Message().Body); got != full || err != nil {
+		t.Errorf("got %+v, %v; want %+v", got, err, full)
+	}
+	if got, err := ParseHello(hello().Message().Body[:48]); got != hello() || err != nil {
+		t.Errorf("from the first release: got %+v, %v; want %+v", got, err, hello())
+	}
+	if err := full.Message().Send(&sent); err != nil {
 		t.Fatal(err)
 	}
 	offer := make([]byte, OfferSize)
@@ -28,8 +38,9 @@ func TestLayoutsAreAsDocumented(t *testing.T) {
 	for name, tt := range map[string]struct{ got, want string }{
 		"hello": {
 			hex.EncodeToString(sent.Bytes()),
-			"013000" + "01100100" + "00400000" + "00040a00" + "11000000" + "efcdab00" +
-				"00000000000000000000ffffc0000201" + "696276657262730000000000",
+			"015c00" + "01100106" + "00400000" + "00040a00" + "11000000" + "efcdab00" +
+				"00000000000000000000ffffc0000201" + "696276657262730000000000" +
+				"04033412" + "00000000000000000000ffffc0000202" + "0100000000000008" + "0180ff7f000000000000000000000000",
 		},
 		"offer": {hex.EncodeToString(offer), "2211000000000000" + "33000000" + "55440000"},
 		"ceph": {

@@ -37,16 +37,44 @@ type entry struct {
 
 func (d *device) Limits() verbs.Limits {
 	c := d.host.config
-	return verbs.Limits{MaxDepth: c.MaxDepth, MaxReads: c.MaxReads, Pinnable: c.Pinnable}
+	return verbs.Limits{MaxDepth: c.MaxDepth, MaxReads: c.MaxReads, Pinnable: c.Pinnable, ExportsNeedDomain: c.NoWindows}
 }
 
-func (d *device) Alloc(n int) (*verbs.Region, error) {
+func (d *device) Alloc(n int) (*verbs.Region, error) { return d.alloc(n, nil) }
+
+func (d *device) alloc(n int, in verbs.Domain) (*verbs.Region, error) {
 	d.host.awaitRegistration()
 	defer d.fabric.lock().Unlock()
 	if err := d.beginLocked(Alloc); err != nil {
 		return nil, err
 	}
-	return d.registerLocked(n, nil)
+	return d.registerLocked(n, in, nil)
+}
+
+// A domain's memory is of use only to its own queue pair.
+type domain struct {
+	device *device
+	pairs  int // guarded by fabric.mu
+}
+
+func (d *device) NewDomain(verbs.Path) (verbs.Domain, error) {
+	defer d.fabric.lock().Unlock()
+	if err := d.beginLocked(NewDomain); err != nil {
+		return nil, err
+	}
+	d.fabric.stats.Domains++
+	return &domain{device: d}, nil
+}
+
+func (d *domain) Alloc(n int) (*verbs.Region, error) { return d.device.alloc(n, d) }
+
+func (d *domain) Close() error {
+	f := d.device.fabric
+	defer f.lock().Unlock()
+	if f.stats.Domains--; d.pairs > 0 || d.device.closed {
+		return f.misuseLocked("Close of a domain before its queue pair's, or after its device's")
+	}
+	return nil
 }
 
 // beginLocked says whether a step may go ahead.
@@ -90,8 +118,15 @@ func (d *device) NewQueuePair(config verbs.QueuePairConfig) (verbs.QueuePair, er
 	f.topQPN = max(f.topQPN, number)
 	f.serial++
 	q := &queuePair{device: d, fabric: f, config: config, endpoint: verbs.Endpoint{
-		LID: 1, QPN: number, PSN: f.serial & 0xffffff, GID: [16]byte{0: 0xfd, 15: 1}, MTU: c.MTU, MaxReads: c.MaxReads,
+		LID: 1, QPN: number, PSN: f.serial & 0xffffff, GID: [16]byte{0: 0xfd, 7: c.Subnet, 15: 1}, MTU: c.MTU, MaxReads: c.MaxReads,
+		Reach: config.Path.Reach(),
 	}}
+	q.endpoint.Reach.NeedsGRH = c.NeedsGRH
+	if own, ok := config.Domain.(*domain); ok {
+		if own.pairs++; own.pairs > 1 {
+			_ = f.misuseLocked("two queue pairs in one domain, where each peer could read the other's exports")
+		}
+	}
 	f.pairs[number] = q
 	f.stats.QueuePairs++
 	d.pairs++

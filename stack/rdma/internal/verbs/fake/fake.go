@@ -28,6 +28,12 @@ type Config struct {
 	MaxCompletions int   // size of the completion queue; default 1<<20
 	Pinnable       int64 // bytes that Alloc and Export may hold; default no limit
 
+	Transports verbs.Transports // default RoCE v2
+	NeedsGRH   bool
+	PKeys      []uint16 // the partition table; default one full membership
+	Subnet     byte     // ports with different numbers cannot reach each other
+
+	NoWindows    bool // only a queue pair with a Domain of its own can Export
 	NoExport     bool // Export fails with verbs.ErrNoExport
 	DropReceives bool // a failed queue pair drops its receives without completions
 }
@@ -49,19 +55,21 @@ type Host struct {
 
 // A fabric joins hosts.
 type fabric struct {
-	mu       sync.Mutex // guards everything in the package that changes
-	pairs    map[uint32]*queuePair
-	runnable []*queuePair // those whose send queues may be able to move
-	regions  map[*verbs.Region]*region
-	serial   uint32 // the last key or PSN given out
-	topQPN   uint32 // the highest number ever given out
-	stats    Stats
-	misuses  []error
+	mu        sync.Mutex // guards everything in the package that changes
+	pairs     map[uint32]*queuePair
+	runnable  []*queuePair // those whose send queues may be able to move
+	regions   map[*verbs.Region]*region
+	listeners map[uint16]*callListener
+	serial    uint32 // the last key or PSN given out
+	topQPN    uint32 // the highest number ever given out
+	stats     Stats
+	misuses   []error
 }
 
 // Stats describes a whole fabric.
 type Stats struct {
-	Devices, QueuePairs, Regions int // alive now
+	Devices, QueuePairs, Regions, Domains int // alive now
+	Calls                                 int // the same for rdma_cm, with its listeners
 
 	NotReady int // SENDs that found no receive posted
 	Overruns int // posts beyond a queue's depth, and overflows of a completion queue
@@ -75,7 +83,7 @@ func New() *Host { return NewWith(Config{}) }
 
 // NewWith is New with the given device.
 func NewWith(config Config) *Host {
-	f := &fabric{pairs: map[uint32]*queuePair{}, regions: map[*verbs.Region]*region{}}
+	f := &fabric{pairs: map[uint32]*queuePair{}, regions: map[*verbs.Region]*region{}, listeners: map[uint16]*callListener{}}
 	return f.newHost(config)
 }
 
@@ -84,6 +92,7 @@ func (h *Host) Peer(config Config) *Host { return h.fabric.newHost(config) }
 
 func (f *fabric) newHost(c Config) *Host {
 	c.MaxInline = max(cmp.Or(c.MaxInline, 64), 0)
+	c.Transports = cmp.Or(c.Transports, verbs.RoCEv2)
 	c.MTU = cmp.Or(c.MTU, 1024)
 	c.MaxDepth = cmp.Or(c.MaxDepth, 4096)
 	c.MaxReads = cmp.Or(c.MaxReads, 4)
@@ -103,7 +112,7 @@ func (h *Host) Choose(netip.Addr) (verbs.Path, error) {
 	if h.faults.portDown {
 		return verbs.Path{}, fmt.Errorf("fake: the port is down: %w", verbs.ErrNoDevice)
 	}
-	return verbs.Path{Device: "fake0", Port: 1, Reason: "the only port"}, nil
+	return h.config.path(), nil
 }
 
 // Open returns a device with a completion queue of its own.
@@ -141,8 +150,9 @@ func (h *Host) Misuses() error {
 // alive on the fabric.
 func (h *Host) Check() error {
 	var leak error
-	if s := h.Stats(); s.Devices+s.QueuePairs+s.Regions > 0 {
-		leak = fmt.Errorf("fake: leaked %d devices, %d queue pairs and %d regions", s.Devices, s.QueuePairs, s.Regions)
+	if s := h.Stats(); s.Devices+s.QueuePairs+s.Regions+s.Domains+s.Calls > 0 {
+		leak = fmt.Errorf("fake: leaked %d devices, %d queue pairs, %d regions, %d domains and %d calls",
+			s.Devices, s.QueuePairs, s.Regions, s.Domains, s.Calls)
 	}
 	return errors.Join(h.Misuses(), leak)
 }

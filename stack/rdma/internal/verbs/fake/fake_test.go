@@ -13,8 +13,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestContract(t *testing.T) {
 	for name, config := range map[string]fake.Config{
-		"default": {},
-		"meagre":  {MaxInline: -1, MTU: 256, MaxReads: 1, Pinnable: 4 << 20, DropReceives: true},
+		"default":    {},
+		"no windows": {NoWindows: true},
+		"meagre":     {MaxInline: -1, MTU: 256, MaxReads: 1, Pinnable: 4 << 20, DropReceives: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			verbstest.Run(t, func(t *testing.T) (a, b verbstest.Port) {
@@ -25,7 +26,7 @@ func TestContract(t *testing.T) {
 						t.Error(err)
 					}
 				})
-				return verbstest.Port{Provider: host}, verbstest.Port{Provider: host.Peer(fake.Config{})}
+				return verbstest.Port{Provider: host}, verbstest.Port{Provider: host.Peer(fake.Config{NoWindows: config.NoWindows})}
 			})
 		})
 	}

@@ -25,12 +25,14 @@ const (
 	PostSend
 	PostRecv
 	Export
+	NewDomain
+	Resolve
 	stepCount
 )
 
 func (s Step) String() string {
 	return [stepCount]string{
-		"Choose", "Open", "Alloc", "NewQueuePair", "Connect", "Established", "PostSend", "PostRecv", "Export",
+		"Choose", "Open", "Alloc", "NewQueuePair", "Connect", "Established", "PostSend", "PostRecv", "Export", "NewDomain", "Resolve",
 	}[s]
 }
 
@@ -51,6 +53,7 @@ type faults struct {
 
 	heldSends, heldCompletions, frozen int // holds in force
 	portDown                           bool
+	dropsFrom                          *int
 }
 
 func (f *faults) call(step Step) error {
@@ -89,6 +92,17 @@ func (h *Host) Calls(step Step) int {
 func (h *Host) FailRequest(nth int, status verbs.Status) {
 	defer h.fabric.lock().Unlock()
 	h.faults.requestsLeft, h.faults.requestStatus = nth, status
+}
+
+// DropPackets is a firewall, or a switch with a small MTU: requests from and to h
+// that need a packet of n bytes or more end as RetryExceeded, and the port stays up.
+func (h *Host) DropPackets(n int) (mend func()) {
+	defer h.fabric.lock().Unlock()
+	h.faults.dropsFrom = &n
+	return func() {
+		defer h.fabric.lock().Unlock()
+		h.faults.dropsFrom = nil
+	}
 }
 
 // HoldSends is a stuck fabric: h's SENDs and READs stay posted, and nothing of

@@ -62,6 +62,10 @@ func TestFailCallFailsTheNthCallOnly(t *testing.T) {
 				err = l.near.PostRecv(nil)
 			case fake.Export:
 				_, err = l.near.Export(1)
+			case fake.NewDomain:
+				_, err = d.NewDomain(d.Path)
+			case fake.Resolve:
+				_, err = host.Resolve(t.Context(), netip.Addr{}, netip.AddrPort{})
 			}
 			if errors.Is(err, fake.ErrInjected) != (nth == 2) || nth != 2 && err != nil {
 				t.Errorf("call %d of %v gave %v", nth, step, err)
@@ -183,7 +187,7 @@ func TestSmallDeviceRefuses(t *testing.T) {
 
 func TestCheckReportsMisuse(t *testing.T) {
 	for want, misuse := range map[string]func(link){
-		"leaked 2 devices, 2 queue pairs and 1 regions": func(link) {},
+		"leaked 2 devices, 2 queue pairs, 1 regions": func(link) {},
 		"changed while it was posted": func(l link) {
 			region := l.near.Memory(8)
 			l.near.Post(verbs.Request{Region: region, Len: 8})
@@ -194,10 +198,10 @@ func TestCheckReportsMisuse(t *testing.T) {
 			region, _ := l.near.Device.Alloc(8)
 			_ = errors.Join(l.near.PostRecv([]verbs.Receive{{Region: region, Len: 8}}), region.Free())
 		},
-		"not from this device's Alloc": func(l link) { _ = l.near.PostSend([]verbs.Request{{Region: l.far.Memory(8)}}) },
-		"MaxSend of 64":                func(l link) { _ = l.near.PostSend([]verbs.Request{{Region: l.near.Memory(65), Len: 65}}) },
-		"PostSend out of turn":         func(l link) { _ = l.near.Device.NewEnd(1, 1).PostSend(nil) },
-		"second Close":                 func(l link) { _ = errors.Join(l.near.Close(), l.near.QueuePair.Close()) },
+		"not from its domain's Alloc": func(l link) { _ = l.near.PostSend([]verbs.Request{{Region: l.far.Memory(8)}}) },
+		"MaxSend of 64":               func(l link) { _ = l.near.PostSend([]verbs.Request{{Region: l.near.Memory(65), Len: 65}}) },
+		"PostSend out of turn":        func(l link) { _ = l.near.Device.NewEnd(1, 1).PostSend(nil) },
+		"second Close":                func(l link) { _ = errors.Join(l.near.Close(), l.near.QueuePair.Close()) },
 	} {
 		l := newLink(t, fake.Config{})
 		misuse(l)

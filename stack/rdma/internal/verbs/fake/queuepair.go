@@ -3,6 +3,7 @@ package fake
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"hash/crc32"
 	"sync/atomic"
@@ -75,6 +76,9 @@ func (q *queuePair) Connect(remote verbs.Endpoint, link verbs.Link) error {
 	if err := q.beginLocked(Connect, !q.connected); err != nil {
 		return err
 	}
+	if q.iWARP() {
+		return q.fabric.misuseLocked("Connect on iWARP, which needs rdma_cm")
+	}
 	if link.MTU > q.endpoint.MTU || link.MaxReads > q.endpoint.MaxReads {
 		return q.fabric.misuseLocked("Connect with MTU %d and %d reads, on a port that has %d and %d",
 			link.MTU, link.MaxReads, q.endpoint.MTU, q.endpoint.MaxReads)
@@ -106,7 +110,7 @@ func (q *queuePair) PostSend(requests []verbs.Request) error {
 		if err != nil {
 			return err
 		}
-		r.Inline = nil
+		r.Inline, r.Len = nil, len(memory.bytes)
 		posted := request{Request: r, span: memory}
 		if r.Op == verbs.Read {
 			poison(memory.bytes)
@@ -123,15 +127,27 @@ func (q *queuePair) PostSend(requests []verbs.Request) error {
 }
 
 func (q *queuePair) memoryLocked(r verbs.Request) (span, error) {
+	if err := q.checkIWARPLocked(r); err != nil {
+		return span{}, err
+	}
+	var trailer []byte
+	if r.Op == verbs.SendTrailed {
+		trailer = binary.LittleEndian.AppendUint32(nil, r.Imm)
+		r.Len += len(trailer)
+	}
 	switch {
 	case r.Op != verbs.Read && r.Len > q.config.MaxSend:
 		return span{}, q.fabric.misuseLocked("a SEND of %d bytes, with a MaxSend of %d", r.Len, q.config.MaxSend)
 	case r.Op == verbs.Read:
-		return q.device.claimLocked(r.Region, r.Off, r.Len, q)
+		return q.claimLocked(r.Region, r.Off, r.Len, true)
 	case r.Region != nil:
-		return q.device.claimLocked(r.Region, r.Off, r.Len, nil)
+		memory, err := q.claimLocked(r.Region, r.Off, r.Len, false)
+		if err == nil {
+			copy(memory.bytes[r.Len-len(trailer):], trailer)
+		}
+		return memory, err
 	}
-	inline := bytes.Join(r.Inline, nil)
+	inline := append(bytes.Join(r.Inline, nil), trailer...)
 	if len(inline) != r.Len || r.Len > q.MaxInline() {
 		return span{}, q.fabric.misuseLocked("%d inline bytes, with a Len of %d and a MaxInline of %d",
 			len(inline), r.Len, q.MaxInline())
@@ -153,7 +169,7 @@ func (q *queuePair) PostRecv(receives []verbs.Receive) error {
 		if q.receivesCounted == q.config.RecvDepth {
 			return q.overrunLocked("receive", q.config.RecvDepth)
 		}
-		memory, err := q.device.claimLocked(r.Region, r.Off, r.Len, nil)
+		memory, err := q.claimLocked(r.Region, r.Off, r.Len, false)
 		if err != nil {
 			return err
 		}
@@ -179,13 +195,13 @@ func (q *queuePair) Export(n int) (*verbs.Region, error) {
 	if err := q.beginLocked(Export, q.established); err != nil {
 		return nil, err
 	}
-	switch {
-	case q.device.host.config.NoExport:
+	switch c := q.device.host.config; {
+	case c.NoExport, c.NoWindows && q.config.Domain == nil:
 		return nil, fmt.Errorf("fake: %w", verbs.ErrNoExport)
 	case len(q.exports) == verbs.MaxExports:
 		return nil, q.fabric.misuseLocked("more than %d exports on a queue pair", verbs.MaxExports)
 	}
-	return q.device.registerLocked(n, q)
+	return q.device.registerLocked(n, q.config.Domain, q)
 }
 
 func (q *queuePair) Fail() {
@@ -209,6 +225,9 @@ func (q *queuePair) Close() error {
 	delete(q.fabric.pairs, q.endpoint.QPN)
 	q.fabric.stats.QueuePairs--
 	q.device.pairs--
+	if own, ok := q.config.Domain.(*domain); ok {
+		own.pairs--
+	}
 	q.device.reserved -= q.config.SendDepth + q.config.RecvDepth
 	return nil
 }

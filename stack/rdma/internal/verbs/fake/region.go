@@ -10,11 +10,12 @@ import (
 type region struct {
 	public   *verbs.Region
 	device   *device
-	exporter *queuePair // nil for local memory
-	users    int        // requests and receives that the device may still touch it for
+	domain   verbs.Domain // nil for the device's
+	exporter *queuePair   // nil for local memory
+	users    int          // requests and receives that the device may still touch it for
 }
 
-func (d *device) registerLocked(n int, exporter *queuePair) (*verbs.Region, error) {
+func (d *device) registerLocked(n int, in verbs.Domain, exporter *queuePair) (*verbs.Region, error) {
 	f, h := d.fabric, d.host
 	if n <= 0 {
 		return nil, f.misuseLocked("a region of %d bytes", n)
@@ -24,7 +25,7 @@ func (d *device) registerLocked(n int, exporter *queuePair) (*verbs.Region, erro
 	}
 	f.serial++
 	public := &verbs.Region{Mem: make([]byte, n), Addr: uint64(f.serial) << 36, LKey: f.serial}
-	r := &region{public: public, device: d, exporter: exporter}
+	r := &region{public: public, device: d, domain: in, exporter: exporter}
 	if exporter != nil {
 		public.RKey = f.serial
 		exporter.exports = append(exporter.exports, r)
@@ -59,12 +60,13 @@ type span struct {
 }
 
 // claimLocked checks a request's memory, and holds it until release.
-// Memory that reader exported will do too.
-func (d *device) claimLocked(public *verbs.Region, off, n int, reader *queuePair) (span, error) {
+// For a READ, memory that q exported will do too.
+func (q *queuePair) claimLocked(public *verbs.Region, off, n int, read bool) (span, error) {
+	d := q.device
 	r := d.fabric.regions[public]
 	switch {
-	case r == nil || r.device != d || r.exporter != nil && r.exporter != reader:
-		return span{}, d.fabric.misuseLocked("a request's region is freed, or not from this device's Alloc")
+	case r == nil || r.device != d || r.domain != q.config.Domain || r.exporter != nil && (r.exporter != q || !read):
+		return span{}, d.fabric.misuseLocked("a request's region is freed, or not from its domain's Alloc")
 	case off < 0 || n < 0 || n > len(public.Mem)-off:
 		return span{}, d.fabric.misuseLocked("%d bytes at %d in a region of %d", n, off, len(public.Mem))
 	}

@@ -53,6 +53,7 @@ func (f *fabric) runLocked() {
 func (q *queuePair) runLocked() {
 	faults := &q.device.host.faults
 	for len(q.sends) > 0 && faults.heldSends == 0 && faults.frozen == 0 && !q.device.dead {
+		q.overtakeReadsLocked()
 		status, waits := q.carryOutLocked(&q.sends[0])
 		if waits {
 			return
@@ -66,7 +67,7 @@ func (q *queuePair) runLocked() {
 
 func (q *queuePair) carryOutLocked(r *request) (status verbs.Status, waits bool) {
 	peer, faults := q.peerLocked(), &q.device.host.faults
-	if peer == nil || peer.failed || peer.device.dead || faults.portDown || peer.device.host.faults.portDown {
+	if peer == nil || peer.failed || peer.device.dead || !q.reachesLocked(peer, r.Len) {
 		return verbs.RetryExceeded, false
 	}
 	if q.link.MTU != peer.link.MTU {
@@ -78,7 +79,7 @@ func (q *queuePair) carryOutLocked(r *request) (status verbs.Status, waits bool)
 			r.notReady = true
 			q.fabric.stats.NotReady++
 		}
-		return verbs.RNRRetryExceeded, q.link.RNRRetryCount == retryForEver
+		return verbs.RNRRetryExceeded, q.link.RNRRetryCount == retryForEver && !q.iWARP()
 	}
 	if forced := faults.request(); forced != verbs.Success {
 		return forced, false

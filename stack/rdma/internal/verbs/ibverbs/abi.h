@@ -1,18 +1,21 @@
-// The part of libibverbs' binary interface that the provider uses, declared here
-// so that building needs no RDMA headers.
+// The parts of libibverbs' and librdmacm's binary interfaces that the provider uses,
+// declared here so that building needs no RDMA headers.
 //
 // TestDeclarationsMatchHeader reads this file, so keep to one member a line.
-// abi_x stands for ibv_x, and ABI_X for IBV_X. A member named pad is skipped, and
+// abi_x stands for ibv_x, and cma_x for rdma_x, in either case. A member named pad is skipped, and
 // a trailing comment gives a member's real name. A struct marked "prefix" is
 // allocated only by the library, and we declare only its start.
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/socket.h>
 
 enum {
 	ABI_ACCESS_LOCAL_WRITE = 1,
+	ABI_ACCESS_REMOTE_WRITE = 2,
 	ABI_ACCESS_REMOTE_READ = 4,
 	ABI_ACCESS_MW_BIND = 16,
+	ABI_ACCESS_RELAXED_ORDERING = 1 << 20,
 	ABI_DEVICE_MEM_WINDOW_TYPE_2A = 1 << 23,
 	ABI_DEVICE_MEM_WINDOW_TYPE_2B = 1 << 24,
 	ABI_MW_TYPE_2 = 2,
@@ -56,6 +59,7 @@ enum {
 	ABI_WC_LOC_LEN_ERR = 1,
 	ABI_WC_LOC_PROT_ERR = 4,
 	ABI_WC_WR_FLUSH_ERR = 5,
+	ABI_WC_MW_BIND_ERR = 6,
 	ABI_WC_REM_INV_REQ_ERR = 9,
 	ABI_WC_REM_ACCESS_ERR = 10,
 	ABI_WC_REM_OP_ERR = 11,
@@ -69,15 +73,32 @@ enum {
 	ABI_EVENT_DEVICE_FATAL = 8,
 	ABI_EVENT_PORT_ACTIVE = 9,
 	ABI_EVENT_PORT_ERR = 10,
+	ABI_EVENT_LID_CHANGE = 11,
+	ABI_EVENT_PKEY_CHANGE = 12,
+	ABI_EVENT_SM_CHANGE = 13,
+	ABI_EVENT_CLIENT_REREGISTER = 17,
+	ABI_EVENT_GID_CHANGE = 18,
+
+	CMA_PS_TCP = 0x106,
+	CMA_CM_EVENT_ADDR_RESOLVED = 0,
+	CMA_CM_EVENT_ROUTE_RESOLVED = 2,
+	CMA_CM_EVENT_CONNECT_REQUEST = 4,
+	CMA_CM_EVENT_CONNECT_RESPONSE = 5,
+	CMA_CM_EVENT_REJECTED = 8,
+	CMA_CM_EVENT_ESTABLISHED = 9,
+	CMA_CM_EVENT_DISCONNECTED = 10,
+	CMA_CM_EVENT_DEVICE_REMOVAL = 11,
 };
 
 struct abi_device;
 struct abi_pd;
 
 struct abi_device_attr {
-	uint64_t pad0[12];
+	char fw_ver[64];
+	uint64_t pad0[4];
 	uint32_t vendor_id;
-	uint32_t pad1[3];
+	uint32_t vendor_part_id;
+	uint32_t pad1[2];
 	int max_qp_wr;
 	unsigned int device_cap_flags;
 	int pad2[3];
@@ -118,6 +139,7 @@ struct abi_mr { // prefix
 	size_t pad1;
 	uint32_t pad2;
 	uint32_t lkey;
+	uint32_t rkey;
 };
 
 struct abi_mw { // prefix
@@ -155,7 +177,8 @@ struct abi_recv_wr {
 struct abi_wc {
 	uint64_t wr_id;
 	uint32_t status;
-	uint32_t pad0[2];
+	uint32_t pad0;
+	uint32_t vendor_err;
 	uint32_t byte_len;
 	uint32_t imm_data;
 	uint32_t pad1[2];
@@ -183,7 +206,8 @@ struct abi_qp { // prefix
 };
 
 struct abi_context { // prefix
-	void *pad0[8];
+	struct abi_device *device;
+	void *pad0[7];
 	struct abi_mw *(*alloc_mw)(struct abi_pd *, unsigned int); // ops.alloc_mw
 	void *pad1;
 	int (*dealloc_mw)(struct abi_mw *); // ops.dealloc_mw
@@ -233,7 +257,8 @@ struct abi_qp_attr {
 	uint8_t is_global; // ah_attr.is_global
 	uint8_t path_port; // ah_attr.port_num
 	uint64_t pad5[4];
-	uint16_t pad6[3];
+	uint16_t pkey_index;
+	uint16_t pad6[2];
 	uint8_t max_rd_atomic;
 	uint8_t max_dest_rd_atomic;
 	uint8_t min_rnr_timer;
@@ -265,15 +290,67 @@ struct library {
 	struct abi_pd *(*alloc_pd)(struct abi_context *);
 	int (*dealloc_pd)(struct abi_pd *);
 	struct abi_mr *(*reg_mr)(struct abi_pd *, void *, size_t, int);
+	struct abi_mr *(*reg_mr_iova2)(struct abi_pd *, void *, size_t, uint64_t, unsigned int);
 	int (*dereg_mr)(struct abi_mr *);
 	struct abi_comp_channel *(*create_comp_channel)(struct abi_context *);
 	int (*destroy_comp_channel)(struct abi_comp_channel *);
 	struct abi_cq *(*create_cq)(struct abi_context *, int, void *, struct abi_comp_channel *, int);
-	int (*resize_cq)(struct abi_cq *, int);
 	int (*destroy_cq)(struct abi_cq *);
 	int (*get_cq_event)(struct abi_comp_channel *, struct abi_cq **, void **);
 	void (*ack_cq_events)(struct abi_cq *, unsigned int);
 	struct abi_qp *(*create_qp)(struct abi_pd *, struct abi_qp_init_attr *);
 	int (*modify_qp)(struct abi_qp *, struct abi_qp_attr *, int);
 	int (*destroy_qp)(struct abi_qp *);
+};
+
+struct cma_event_channel {
+	int fd;
+};
+
+struct cma_cm_id { // prefix
+	struct abi_context *verbs;
+	void *pad[3];
+	struct sockaddr_storage source; // route.addr.src_storage
+	struct sockaddr_storage destination; // route.addr.dst_storage
+};
+
+struct cma_conn_param {
+	const void *private_data;
+	uint8_t private_data_len;
+	uint8_t responder_resources;
+	uint8_t initiator_depth;
+	uint8_t pad0;
+	uint8_t retry_count;
+	uint8_t rnr_retry_count;
+	uint8_t pad1;
+	uint32_t qp_num;
+};
+
+struct cma_cm_event { // prefix
+	struct cma_cm_id *id;
+	void *pad;
+	uint32_t event;
+	int status;
+	struct cma_conn_param conn; // param.conn
+};
+
+// The same for librdmacm, after "rdma_".
+struct cm_library {
+	struct cma_event_channel *(*create_event_channel)(void);
+	void (*destroy_event_channel)(struct cma_event_channel *);
+	int (*get_cm_event)(struct cma_event_channel *, struct cma_cm_event **);
+	int (*ack_cm_event)(struct cma_cm_event *);
+	const char *(*event_str)(unsigned int);
+	int (*create_id)(struct cma_event_channel *, struct cma_cm_id **, void *, unsigned int);
+	int (*migrate_id)(struct cma_cm_id *, struct cma_event_channel *);
+	int (*destroy_id)(struct cma_cm_id *);
+	int (*bind_addr)(struct cma_cm_id *, struct sockaddr *);
+	int (*listen)(struct cma_cm_id *, int);
+	int (*resolve_addr)(struct cma_cm_id *, struct sockaddr *, struct sockaddr *, int);
+	int (*resolve_route)(struct cma_cm_id *, int);
+	int (*init_qp_attr)(struct cma_cm_id *, struct abi_qp_attr *, int *);
+	int (*connect)(struct cma_cm_id *, struct cma_conn_param *);
+	int (*establish)(struct cma_cm_id *);
+	int (*accept)(struct cma_cm_id *, struct cma_conn_param *);
+	int (*disconnect)(struct cma_cm_id *);
 };

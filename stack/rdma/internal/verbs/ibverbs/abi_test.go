@@ -15,20 +15,22 @@ import (
 )
 
 var (
-	constantLine = regexp.MustCompile(`^\tABI_(\w+) = `)
+	constantLine = regexp.MustCompile(`^\t((?:ABI|CMA)_\w+) = `)
 	structLine   = regexp.MustCompile(`^((?:struct|union) \w+) \{(?: // (prefix|grows))?$`)
 	functionLine = regexp.MustCompile(`^\t(.*)\(\*(\w+)\)(\(.*\));(?: // (\S+))?$`)
 	memberLine   = regexp.MustCompile(`^\t[^(]*\b(\w+)(?:\[\d+\])?;(?: // (\S+))?$`)
 )
 
+const headers = "#include <infiniband/verbs.h>\n#include <rdma/rdma_cma.h>\n"
+
 // comparison turns every declaration into C that compiles only if the real header agrees.
 func comparison(t *testing.T, declarations string) string {
 	var c strings.Builder
-	c.WriteString("#include <infiniband/verbs.h>\n" + declarations)
+	c.WriteString(headers + declarations)
 	assert := func(format string, args ...any) {
 		fmt.Fprintf(&c, "_Static_assert(%s, %[1]q);\n", fmt.Sprintf(format, args...))
 	}
-	theirs := strings.NewReplacer("abi_", "ibv_").Replace
+	theirs := strings.NewReplacer("abi_", "ibv_", "ABI_", "IBV_", "cma_", "rdma_", "CMA_", "RDMA_").Replace
 	var current string
 	sameMember := func(our, their string) {
 		assert("offsetof(%s, %s) == offsetof(%s, %s)", current, our, theirs(current), their)
@@ -36,14 +38,17 @@ func comparison(t *testing.T, declarations string) string {
 	}
 	for line := range strings.SplitSeq(declarations, "\n") {
 		if m := constantLine.FindStringSubmatch(line); m != nil {
-			assert("(int)ABI_%s == (int)IBV_%[1]s", m[1])
+			assert("(int)%s == (int)%s", m[1], theirs(m[1]))
 		} else if m := structLine.FindStringSubmatch(line); m != nil {
-			if current = m[1]; m[2] == "" && current != "struct library" {
+			if current = m[1]; m[2] == "" && !strings.HasSuffix(current, "library") {
 				assert("sizeof(%s) == sizeof(%s)", current, theirs(current))
 				assert("_Alignof(%s) == _Alignof(%s)", current, theirs(current))
 			}
 		} else if m := functionLine.FindStringSubmatch(line); m != nil {
 			function := "&ibv_" + m[2]
+			if current == "struct cm_library" {
+				function = "&rdma_" + m[2]
+			}
 			if m[4] != "" {
 				sameMember(m[2], m[4])
 				function = fmt.Sprintf("((%s *)0)->%s", theirs(current), m[4])
@@ -72,8 +77,8 @@ func compile(source string) error {
 
 func TestDeclarationsMatchHeader(t *testing.T) {
 	testenv.Need(t, "gcc")
-	if compile("#include <infiniband/verbs.h>") != nil {
-		testenv.Missing(t, "libibverbs-dev")
+	if compile(headers) != nil {
+		testenv.Missing(t, "libibverbs-dev and librdmacm-dev")
 	}
 	declarations, err := os.ReadFile("abi.h")
 	if err != nil {
@@ -83,11 +88,12 @@ func TestDeclarationsMatchHeader(t *testing.T) {
 		t.Fatal(err)
 	}
 	for right, wrong := range map[string]string{
-		"ABI_WR_BIND_MW = 8":            "ABI_WR_BIND_MW = 7",
-		"void *pad3[12]":                "void *pad3[11]",
-		"int pad5[18]":                  "int pad5[16]",
-		"(struct abi_cq *, int);\n":     "(struct abi_cq *, long);\n",
-		"uint16_t dlid; // ah_attr.dli": "uint8_t dlid; // ah_attr.dli",
+		"ABI_WR_BIND_MW = 8":                 "ABI_WR_BIND_MW = 7",
+		"CMA_PS_TCP = 0x106":                 "CMA_PS_TCP = 0x111",
+		"void *pad3[12]":                     "void *pad3[11]",
+		"int pad5[18]":                       "int pad5[16]",
+		"(struct abi_cq *, unsigned int);\n": "(struct abi_cq *, long);\n",
+		"uint16_t dlid; // ah_attr.dli":      "uint8_t dlid; // ah_attr.dli",
 	} {
 		if compile(comparison(t, strings.Replace(string(declarations), right, wrong, 1))) == nil {
 			t.Errorf("the comparison misses %q", wrong)

@@ -26,17 +26,19 @@ static inline int load(struct library *lib, const char *file, char *why, size_t 
 	    FIND(get_async_event, "1.1") && FIND(ack_async_event, "1.1") && FIND(event_type_str, "1.1") &&
 	    FIND(alloc_pd, "1.1") && FIND(dealloc_pd, "1.1") && FIND(reg_mr, "1.1") && FIND(dereg_mr, "1.1") &&
 	    FIND(create_comp_channel, "1.0") && FIND(destroy_comp_channel, "1.0") &&
-	    FIND(create_cq, "1.1") && FIND(resize_cq, "1.1") && FIND(destroy_cq, "1.1") &&
+	    FIND(create_cq, "1.1") && FIND(destroy_cq, "1.1") &&
 	    FIND(get_cq_event, "1.1") && FIND(ack_cq_events, "1.1") &&
-	    FIND(create_qp, "1.1") && FIND(modify_qp, "1.1") && FIND(destroy_qp, "1.1"))
+	    FIND(create_qp, "1.1") && FIND(modify_qp, "1.1") && FIND(destroy_qp, "1.1")) {
+		FIND(reg_mr_iova2, "1.8"); // from rdma-core 28 on
 		return 0;
+	}
 #undef FIND
 	snprintf(why, room, "%s", dlerror());
 	return -1;
 }
 
-// Some calls and drivers return the errno value, others -1 with errno set.
-static inline int error_of(int result) { return result < 0 ? (errno ? errno : EINVAL) : result; }
+// Calls and drivers return the errno value, or its negative, or -1 with errno set.
+static inline int error_of(int result) { return result == -1 ? (errno ? errno : EINVAL) : result < 0 ? -result : result; }
 
 static inline struct abi_context *open_device(struct library *lib, const char *name) {
 	int count = 0, error = ENODEV;
@@ -61,12 +63,10 @@ static inline int query_device(struct library *lib, struct abi_context *c, struc
 static inline int query_port(struct library *lib, struct abi_context *c, uint8_t port, struct abi_port_attr *a) { return error_of(lib->query_port(c, port, a)); }
 static inline struct abi_pd *alloc_pd(struct library *lib, struct abi_context *c) { return lib->alloc_pd(c); }
 static inline int dealloc_pd(struct library *lib, struct abi_pd *pd) { return error_of(lib->dealloc_pd(pd)); }
-static inline struct abi_mr *reg_mr(struct library *lib, struct abi_pd *pd, void *p, size_t n, int access) { return lib->reg_mr(pd, p, n, access); }
 static inline int dereg_mr(struct library *lib, struct abi_mr *mr) { return error_of(lib->dereg_mr(mr)); }
 static inline struct abi_comp_channel *create_channel(struct library *lib, struct abi_context *c) { return lib->create_comp_channel(c); }
 static inline int destroy_channel(struct library *lib, struct abi_comp_channel *ch) { return error_of(lib->destroy_comp_channel(ch)); }
 static inline struct abi_cq *create_cq(struct library *lib, struct abi_context *c, int n, struct abi_comp_channel *ch) { return lib->create_cq(c, n, NULL, ch, 0); }
-static inline int resize_cq(struct library *lib, struct abi_cq *cq, int n) { return error_of(lib->resize_cq(cq, n)); }
 static inline int destroy_cq(struct library *lib, struct abi_cq *cq) { return error_of(lib->destroy_cq(cq)); }
 static inline struct abi_qp *create_qp(struct library *lib, struct abi_pd *pd, struct abi_qp_init_attr *a) { return lib->create_qp(pd, a); }
 static inline int modify_qp(struct library *lib, struct abi_qp *qp, struct abi_qp_attr *a, int mask) { return error_of(lib->modify_qp(qp, a, mask)); }
@@ -74,6 +74,14 @@ static inline int destroy_qp(struct library *lib, struct abi_qp *qp) { return er
 static inline struct abi_mw *alloc_window(struct abi_context *c, struct abi_pd *pd) { return c->alloc_mw(pd, ABI_MW_TYPE_2); }
 static inline int dealloc_window(struct abi_context *c, struct abi_mw *mw) { return error_of(c->dealloc_mw(mw)); }
 static inline int arm_cq(struct abi_cq *cq) { return error_of(cq->context->req_notify_cq(cq, 0)); }
+
+// Bytes are looked at only after their completion, so the bus may reorder the
+// writes, which some processors need for full speed. A device that cannot ignores it.
+static inline struct abi_mr *reg_mr(struct library *lib, struct abi_pd *pd, void *p, size_t n, int access) {
+	if (!lib->reg_mr_iova2)
+		return lib->reg_mr(pd, p, n, access);
+	return lib->reg_mr_iova2(pd, p, n, (uintptr_t)p, access | ABI_ACCESS_RELAXED_ORDERING);
+}
 
 static inline int query_gid(struct library *lib, struct abi_context *c, uint8_t port, int index, uint8_t *raw) {
 	union abi_gid gid = {0};
@@ -84,13 +92,12 @@ static inline int query_gid(struct library *lib, struct abi_context *c, uint8_t 
 
 // Events are acknowledged as they are taken, or destroying their queue would hang.
 
-static inline int take_cq_event(struct library *lib, struct abi_comp_channel *channel) {
-	struct abi_cq *cq;
+static inline int take_cq_event(struct library *lib, struct abi_comp_channel *channel, struct abi_cq **cq) {
 	void *unused;
 	errno = 0;
-	int error = error_of(lib->get_cq_event(channel, &cq, &unused));
+	int error = error_of(lib->get_cq_event(channel, cq, &unused));
 	if (!error)
-		lib->ack_cq_events(cq, 1);
+		lib->ack_cq_events(*cq, 1);
 	return error;
 }
 
@@ -116,6 +123,11 @@ static inline int take_async_event(struct library *lib, struct abi_context *cont
 		break;
 	case ABI_EVENT_PORT_ACTIVE:
 	case ABI_EVENT_PORT_ERR:
+	case ABI_EVENT_LID_CHANGE:
+	case ABI_EVENT_PKEY_CHANGE:
+	case ABI_EVENT_SM_CHANGE:
+	case ABI_EVENT_CLIENT_REREGISTER:
+	case ABI_EVENT_GID_CHANGE:
 		memcpy(&port, &event.element, sizeof port);
 		out->port = port;
 	}

@@ -11,8 +11,6 @@ import (
 	"os"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/discovery"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
@@ -21,50 +19,53 @@ import (
 // reserves resources. It is what common cards offer.
 const maxReads = 16
 
-// A device has one protection domain and one completion queue.
+// A device is its completion queues, and the protection domain that queue pairs share.
 type device struct {
 	*deviceContext
-	*completionQueue
-	pd       *C.struct_abi_pd
+	*completions
+	shared   *domain
 	events   *eventWatcher
 	limits   verbs.Limits
 	gatePage *registration // on Soft-RoCE only; see gate.go
 
-	mu      sync.Mutex // guards the fields below, and is held while a region is deregistered
-	regions map[*C.struct_abi_mr]struct{}
-	closed  bool
+	inline  int  // the bytes to ask for
+	windows bool // it allocated a type 2 window
+	close   func() error
 }
 
-func (l *library) open(name string, workers int) (verbs.Device, error) {
+func (l *library) open(name string) (*device, error) {
 	c, err := l.openContext(name)
 	if err != nil {
 		return nil, err
 	}
-	d := &device{deviceContext: c, regions: map[*C.struct_abi_mr]struct{}{}}
+	d := &device{deviceContext: c}
+	d.close = sync.OnceValue(d.release)
 	d.limits = verbs.Limits{
-		MaxDepth: int(c.attr.max_qp_wr) - d.bindSlots(),
 		MaxReads: max(1, min(maxReads, int(c.attr.max_qp_rd_atom), int(c.attr.max_qp_init_rd_atom))),
 	}
 	if memlock := discovery.ReadMemlock(); memlock.Applies {
 		d.limits.Pinnable = max(1, memlock.Limit)
 	}
-	if err := d.start(workers); err != nil {
+	if err := d.start(); err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", name, err), d.Close())
 	}
 	return d, nil
 }
 
-func (d *device) start(workers int) error {
-	pd, err := C.alloc_pd(d.lib, d.context)
-	if pd == nil {
-		return fmt.Errorf("allocate a protection domain: %w", cause(err))
+func (d *device) start() (err error) {
+	if d.shared, err = newDomain(d.deviceContext, C.ABI_ACCESS_LOCAL_WRITE); err != nil {
+		return err
 	}
-	d.pd = pd
-	if d.completionQueue, err = newCompletionQueue(d.deviceContext, fixedCompletions(d.limits.Pinnable, workers)); err != nil {
+	if d.completions, err = newCompletions(d.deviceContext); err != nil {
+		return err
+	}
+	d.windows = d.tryWindow()
+	d.limits.MaxDepth = int(d.attr.max_qp_wr) - d.bindSlots()
+	if d.inline, err = d.tryInline(); err != nil {
 		return err
 	}
 	if d.needsGate() {
-		if d.gatePage, err = d.register(os.Getpagesize(), bindable); err != nil {
+		if d.gatePage, err = d.shared.register(os.Getpagesize(), bindable); err != nil {
 			return err
 		}
 	}
@@ -72,31 +73,29 @@ func (d *device) start(workers int) error {
 	return err
 }
 
-func (d *device) Limits() verbs.Limits       { return d.limits }
-func (d *device) Events() <-chan verbs.Event { return d.events.out }
+func (d *device) Limits() verbs.Limits {
+	limits := d.limits
+	limits.ExportsNeedDomain = !d.windows || d.bindFailed.Load()
+	return limits
+}
 
-func (d *device) Close() error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.closed {
-		return nil
-	}
-	d.closed = true
+func (d *device) Alloc(n int) (*verbs.Region, error) { return d.shared.Alloc(n) }
+func (d *device) Events() <-chan verbs.Event         { return d.events.out }
+func (d *device) Close() error                       { return d.close() }
+
+func (d *device) release() error {
 	var errs []error
 	if d.events != nil {
 		d.events.stop()
 	}
-	if d.completionQueue != nil {
+	if d.completions != nil {
 		errs = append(errs, d.destroy())
 	}
-	for mr := range d.regions {
-		errs = append(errs, d.deregisterLocked(mr))
-	}
 	if d.gatePage != nil {
-		errs = append(errs, unix.Munmap(d.gatePage.Mem))
+		errs = append(errs, d.gatePage.Free())
 	}
-	if d.pd != nil {
-		errs = append(errs, released("the protection domain", C.dealloc_pd(d.lib, d.pd)))
+	if d.shared != nil {
+		errs = append(errs, d.shared.Close())
 	}
-	return errors.Join(append(errs, d.close())...)
+	return errors.Join(append(errs, d.deviceContext.close())...)
 }

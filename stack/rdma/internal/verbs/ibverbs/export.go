@@ -12,10 +12,6 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-// bindID marks the requests that work on windows. Poll hides their completions:
-// one that fails takes its queue pair with it, which the next request reports.
-const bindID = ^uint64(0)
-
 const bindable = C.ABI_ACCESS_LOCAL_WRITE | C.ABI_ACCESS_MW_BIND
 
 // bindSlots is the room that each send queue keeps for those requests.
@@ -23,42 +19,52 @@ func (d *device) bindSlots() int {
 	switch {
 	case d.needsGate():
 		return 1 + gatedRequests*verbs.MaxExports
-	case d.hasWindows():
+	case d.windows:
 		return verbs.MaxExports
 	}
 	return 0
 }
 
-// Export binds a type 2 window. A region's own remote key would work on every
-// queue pair of the protection domain, and so for every peer.
+// Export registers memory that only this pair's peer can read. A region's own key
+// works on every queue pair of its protection domain, so in the shared one it takes a window.
 func (q *queuePair) Export(n int) (*verbs.Region, error) {
-	d := q.device
+	d, access, expose := q.device, C.int(bindable), q.exposeByWindow
 	switch {
 	case q.qp == nil:
 		return nil, errClosed
-	case !d.hasWindows():
-		return nil, fmt.Errorf("ibverbs: %s has no type 2 memory windows: %w", d.name, verbs.ErrNoExport)
 	case q.exports == verbs.MaxExports:
 		return nil, fmt.Errorf("ibverbs: a queue pair exports at most %d regions", verbs.MaxExports)
+	case q.domain != d.shared:
+		access, expose = q.domain.access|C.ABI_ACCESS_REMOTE_READ, exposeByKey
+	case d.Limits().ExportsNeedDomain:
+		return nil, fmt.Errorf("ibverbs: %s has no working type 2 memory windows, and this connection no protection domain of its own: %w",
+			d.name, verbs.ErrNoExport)
 	}
-	r, err := d.register(n, bindable)
+	r, err := q.domain.register(n, access)
 	if err != nil {
 		return nil, err
 	}
-	q.exports++
-	if err := q.expose(r); err != nil {
+	if err := expose(r); err != nil {
 		return nil, errors.Join(fmt.Errorf("ibverbs: export %d bytes on %s: %w", n, d.name, err), r.Free())
 	}
+	q.exports++
 	return &r.Region, nil
 }
 
-func (q *queuePair) expose(r *registration) error {
-	window, err := q.newWindow()
-	if err != nil {
+func exposeByKey(r *registration) error {
+	if r.RKey = uint32(r.mr.rkey); r.RKey == 0 {
+		return fmt.Errorf("the driver gave no remote key: %w", verbs.ErrNoExport)
+	}
+	return nil
+}
+
+func (q *queuePair) exposeByWindow(r *registration) error {
+	// Each request has a completion if it is flushed.
+	if err := q.room.grow(q.bindRequests()); err != nil {
 		return err
 	}
-	// Each request has a completion if it is flushed. Room for it may take a resize.
-	if err := q.reserve(q.bindRequests()); err != nil {
+	window, err := q.newWindow()
+	if err != nil {
 		return err
 	}
 	q.sendMu.Lock()
@@ -75,7 +81,7 @@ func (q *queuePair) expose(r *registration) error {
 
 // newWindow returns a window that lasts until Close.
 func (q *queuePair) newWindow() (*C.struct_abi_mw, error) {
-	window, err := C.alloc_window(q.device.context, q.device.pd)
+	window, err := C.alloc_window(q.device.context, q.domain.pd)
 	switch {
 	case window != nil:
 		q.windows = append(q.windows, window)
@@ -83,9 +89,12 @@ func (q *queuePair) newWindow() (*C.struct_abi_mw, error) {
 	case errors.Is(err, errors.ErrUnsupported):
 		return nil, verbs.ErrNoExport
 	}
-	return nil, cause(err)
+	return nil, fmt.Errorf("allocate a memory window: %w", cause(err))
 }
 
 func (q *queuePair) bind(window *C.struct_abi_mw, r *registration, access C.uint) error {
-	return errno(C.bind_window(q.qp, C.uint64_t(bindID), window, r.mr, C.uint64_t(r.Addr), C.uint64_t(len(r.Mem)), access))
+	if err := errno(C.bind_window(q.qp, q.exportID, window, r.mr, C.uint64_t(r.Addr), C.uint64_t(len(r.Mem)), access)); err != nil {
+		return fmt.Errorf("bind a memory window: %w", err)
+	}
+	return nil
 }

@@ -22,25 +22,25 @@ const (
 	gatedRequests  = 3 // invalidate the gate, bind it again, bind the export
 )
 
-func (d *device) needsGate() bool { return d.attr.vendor_id == softRoCEVendor && d.hasWindows() }
+func (d *device) needsGate() bool { return d.attr.vendor_id == softRoCEVendor && d.windows }
 
 // Established binds the gate while the send queue is still empty.
 func (q *queuePair) Established(context.Context) error {
 	if q.qp == nil {
 		return errClosed
 	}
-	if !q.device.needsGate() || q.gate != nil {
+	if !q.device.needsGate() || q.domain != q.device.shared || q.gate != nil {
 		return nil
 	}
 	gate, err := q.newWindow()
 	if err == nil {
-		err = q.reserve(1)
+		err = q.room.grow(1)
 	}
 	if err == nil {
 		err = q.closeGate(gate)
 	}
 	if err != nil {
-		return fmt.Errorf("ibverbs: bind a window on %s: %w", q.device.name, err)
+		return fmt.Errorf("ibverbs: on %s: %w", q.device.name, err)
 	}
 	return nil
 }
@@ -59,7 +59,7 @@ func (q *queuePair) passGate() error {
 	if gate == nil {
 		return nil
 	}
-	if err := errno(C.invalidate_window(q.qp, C.uint64_t(bindID), gate)); err != nil {
+	if err := errno(C.invalidate_window(q.qp, q.exportID, gate)); err != nil {
 		return err
 	}
 	q.gate = nil // the driver does not survive the invalidation of an unbound window

@@ -76,43 +76,33 @@ func TestLabOnlyDevicesThatOpenAreGuessed(t *testing.T) {
 	}
 }
 
-func TestLabCompletionQueueGrowsToTheDeviceLimit(t *testing.T) {
+func TestLabCompletionQueuesAreAdded(t *testing.T) {
 	a, b := openLab(t)
 	const sends = 150 // more than one chain, and than one poll
-	from, to := verbstest.Pair(a, b, sends, 64)
-	room := to.Receive(0, sends, 1)
-	var requests []verbs.Request
-	for i := range sends {
-		requests = append(requests, verbs.Request{Len: 1, Inline: [][]byte{{byte(i)}}, Signalled: i == sends-1})
+	var senders []*verbstest.End
+	var rooms []*verbs.Region
+	for i := range uint64(5) {
+		from, to := verbstest.Pair(a, b, 5000, 64)
+		senders, rooms = append(senders, from), append(rooms, to.Receive(i*sends, sends, 1))
 	}
-	from.Post(requests...)
-	a.Expect(0, verbs.Success)
-
-	refused := func(depth int, want string) {
-		t.Helper()
-		_, err := b.NewQueuePair(verbs.QueuePairConfig{Path: b.Path, SendDepth: depth, RecvDepth: depth})
-		if err == nil || !strings.Contains(err.Error(), want) {
-			t.Fatalf("depth %d: got %v, want %q", depth, err, want)
+	for i, from := range senders {
+		var requests []verbs.Request
+		for j := range sends {
+			requests = append(requests, verbs.Request{Len: 1, Inline: [][]byte{{byte(j)}}, Signalled: j == sends-1})
+		}
+		from.Post(requests...)
+		a.Expect(0, verbs.Success)
+		for j := range sends {
+			if got, want := b.Next(), (verbs.Completion{ID: uint64(i*sends + j), Len: 1}); got != want || rooms[i].Mem[j] != byte(j) {
+				t.Fatalf("got %+v with the byte %d, want %+v", got, rooms[i].Mem[j], want)
+			}
 		}
 	}
-	const third = 5000 // of the 32767 completions that Soft-RoCE allows, in each of two queues
-	b.NewEnd(third, 64)
-	b.NewEnd(third, 64)
-	check(t, b.NewEnd(third, 64).Close())
-	refused(third, "it has 32767") // the closed pair's completions may still be queued
-
-	got := make([]verbs.Completion, 2*sends)
-	n, err := b.Poll(got)
-	if n != sends || err != nil {
-		t.Fatalf("after growing: got %d completions, %v; want %d", n, err, sends)
-	}
-	for i, c := range got[:n] {
-		if c != (verbs.Completion{ID: uint64(i), Len: 1}) || room.Mem[i] != byte(i) {
-			t.Fatalf("completion %d is %+v, with byte %d", i, c, room.Mem[i])
+	for depth, want := range map[int]string{16000: "a queue has at most 32767", b.Limits().MaxDepth + 1: "exceeds the device's"} {
+		if _, err := b.NewQueuePair(verbs.QueuePairConfig{Path: b.Path, SendDepth: depth, RecvDepth: depth}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("depth %d: got %v, want %q", depth, err, want)
 		}
 	}
-	b.NewEnd(third, 64)
-	refused(b.Limits().MaxDepth+1, "exceeds the device's")
 }
 
 func TestLabExportBetweenLostPackets(t *testing.T) {

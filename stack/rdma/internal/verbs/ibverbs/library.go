@@ -38,11 +38,17 @@ func errno(result C.int) error {
 	if result == 0 {
 		return nil
 	}
-	return unix.Errno(result)
+	return cause(unix.Errno(result))
 }
 
-// cause is the error of a call that returned nil, which not every driver explains.
-func cause(err error) error { return cmp.Or(err, error(unix.EINVAL)) }
+// cause is the error of a call on an open device. Not every driver explains a nil result.
+func cause(err error) error {
+	if errors.Is(err, unix.EACCES) {
+		return fmt.Errorf("%w; the kernel refuses RDMA calls from a process that has changed its user or groups, "+
+			"even before it opened the device: start it as its final user, or exec again after the change", err)
+	}
+	return cmp.Or(err, error(unix.EINVAL))
+}
 
 // released is errno for a call that destroys something. When a device is
 // removed the kernel destroys its objects itself, and then answers EIO.
@@ -64,7 +70,7 @@ type deviceContext struct {
 func (l *library) openContext(name string) (*deviceContext, error) {
 	context, err := C.open_device(l.calls, cString(name))
 	if context == nil {
-		return nil, openError(name, cause(err))
+		return nil, openError(name, cmp.Or(err, error(unix.EINVAL)))
 	}
 	c := &deviceContext{lib: l.calls, name: name, context: context}
 	var attr C.struct_abi_device_attr
@@ -77,7 +83,8 @@ func (l *library) openContext(name string) (*deviceContext, error) {
 
 func openError(name string, err error) error {
 	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("open %s: %w; let this user, container or unit read and write /dev/infiniband/uverbs*", name, err)
+		return fmt.Errorf("open %s: %w; let this user, container or unit read and write /dev/infiniband/uverbs*, "+
+			"and do not change the user once the process runs", name, err)
 	}
 	if errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENOSYS) || errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("open %s: %w; install the card's user-space driver (ibverbs-providers), load ib_uverbs, "+
@@ -96,21 +103,13 @@ func (c *deviceContext) queryPort(port uint8) (C.struct_abi_port_attr, error) {
 	return attr, nil
 }
 
-// hasWindows reports whether the device has type 2 memory windows, whose key
-// works on one queue pair only.
-func (c *deviceContext) hasWindows() bool {
-	const type2 = C.ABI_DEVICE_MEM_WINDOW_TYPE_2A | C.ABI_DEVICE_MEM_WINDOW_TYPE_2B
-	return c.attr.device_cap_flags&type2 != 0 && c.context.alloc_mw != nil
-}
-
-func (l *library) probe(device string, port int) (Abilities, error) {
+// tryOpen says why this process cannot open a device, if it cannot.
+func (l *library) tryOpen(device string) error {
 	c, err := l.openContext(device)
 	if err != nil {
-		return Abilities{}, err
+		return err
 	}
-	attr, err := c.queryPort(uint8(port))
-	abilities := Abilities{MTU: mtuBytes(attr.active_mtu), Windows: c.hasWindows()}
-	return abilities, errors.Join(err, c.close())
+	return c.close()
 }
 
 func mtuBytes(code C.uint32_t) int { return 128 << code }

@@ -12,6 +12,9 @@ var errNotBuilt = errors.New("this program cannot drive RDMA devices; build it f
 
 type library struct{}
 
-func load(string) (*library, error)                     { return nil, errNotBuilt }
-func (*library) probe(string, int) (Abilities, error)   { return Abilities{}, errNotBuilt }
-func (*library) open(string, int) (verbs.Device, error) { return nil, errNotBuilt }
+func load(string) (*library, error)                   { return nil, errNotBuilt }
+func (*library) tryOpen(string) error                 { return errNotBuilt }
+func (*library) probe(string, int) (Abilities, error) { return Abilities{}, errNotBuilt }
+func (*library) open(string) (verbs.Device, error)    { return nil, errNotBuilt }
+
+func loadManager(*library) (verbs.Manager, error) { return nil, errNotBuilt }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -17,8 +18,49 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-func (d *device) Alloc(n int) (*verbs.Region, error) {
-	r, err := d.register(n, C.ABI_ACCESS_LOCAL_WRITE)
+// A domain is a protection domain and the regions in it.
+type domain struct {
+	owner  *deviceContext
+	pd     *C.struct_abi_pd
+	access C.int // of what Alloc returns
+
+	mu      sync.Mutex                    // guards regions, and is held while one is registered or deregistered
+	regions map[*C.struct_abi_mr]struct{} // nil after Close
+}
+
+func newDomain(c *deviceContext, access C.int) (*domain, error) {
+	pd, err := C.alloc_pd(c.lib, c.context)
+	if pd == nil {
+		return nil, fmt.Errorf("allocate a protection domain: %w", cause(err))
+	}
+	return &domain{owner: c, pd: pd, access: access, regions: map[*C.struct_abi_mr]struct{}{}}, nil
+}
+
+func (d *device) NewDomain(path verbs.Path) (verbs.Domain, error) {
+	access := C.int(C.ABI_ACCESS_LOCAL_WRITE)
+	if path.Transports == verbs.IWARP {
+		access |= C.ABI_ACCESS_REMOTE_WRITE // which is how the answer to a READ arrives
+	}
+	own, err := newDomain(d.deviceContext, access)
+	if err != nil {
+		return nil, fmt.Errorf("ibverbs: on %s: %w", d.name, err)
+	}
+	return own, nil
+}
+
+func (d *domain) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var errs []error
+	for mr := range d.regions {
+		errs = append(errs, d.deregisterLocked(mr))
+	}
+	d.regions = nil
+	return errors.Join(append(errs, released("a protection domain", C.dealloc_pd(d.owner.lib, d.pd)))...)
+}
+
+func (d *domain) Alloc(n int) (*verbs.Region, error) {
+	r, err := d.register(n, d.access)
 	if err != nil {
 		return nil, err
 	}
@@ -31,21 +73,21 @@ type registration struct {
 	mr *C.struct_abi_mr
 }
 
-// register maps and pins n bytes. No region is ever open to peers by its own key.
-func (d *device) register(n int, access C.int) (*registration, error) {
+// register maps and pins n bytes.
+func (d *domain) register(n int, access C.int) (*registration, error) {
 	mem, err := unix.Mmap(-1, 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return nil, fmt.Errorf("ibverbs: map %d bytes: %w", n, err)
 	}
 	mr, err := d.pin(mem, access)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("ibverbs: pin %d bytes for %s: %w", n, d.name, err), unix.Munmap(mem))
+		return nil, errors.Join(fmt.Errorf("ibverbs: pin %d bytes for %s: %w", n, d.owner.name, err), unix.Munmap(mem))
 	}
 	free := func() error {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		var err error
-		if !d.closed {
+		if d.regions != nil {
 			err = d.deregisterLocked(mr)
 		}
 		return errors.Join(err, unix.Munmap(mem))
@@ -54,17 +96,17 @@ func (d *device) register(n int, access C.int) (*registration, error) {
 	return &registration{verbs.Region{Mem: mem, Addr: addr, LKey: uint32(mr.lkey), Free: free}, mr}, nil
 }
 
-func (d *device) pin(mem []byte, access C.int) (*C.struct_abi_mr, error) {
+func (d *domain) pin(mem []byte, access C.int) (*C.struct_abi_mr, error) {
 	// Before Linux 5.9, a write after a fork could move a page from under the device.
 	if err := unix.Madvise(mem, unix.MADV_DONTFORK); err != nil {
 		return nil, err
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.closed {
+	if d.regions == nil {
 		return nil, net.ErrClosed
 	}
-	mr, err := C.reg_mr(d.lib, d.pd, unsafe.Pointer(&mem[0]), C.size_t(len(mem)), access)
+	mr, err := C.reg_mr(d.owner.lib, d.pd, unsafe.Pointer(&mem[0]), C.size_t(len(mem)), access)
 	if mr == nil {
 		return nil, withMemlock(cause(err))
 	}
@@ -72,9 +114,9 @@ func (d *device) pin(mem []byte, access C.int) (*C.struct_abi_mr, error) {
 	return mr, nil
 }
 
-func (d *device) deregisterLocked(mr *C.struct_abi_mr) error {
+func (d *domain) deregisterLocked(mr *C.struct_abi_mr) error {
 	delete(d.regions, mr)
-	return released("a memory region", C.dereg_mr(d.lib, mr))
+	return released("a memory region", C.dereg_mr(d.owner.lib, mr))
 }
 
 // withMemlock adds the limit in force to an error that it may have caused.

@@ -12,6 +12,7 @@ package ibverbs
 import "C"
 
 import (
+	"encoding/binary"
 	"fmt"
 	"unsafe"
 
@@ -35,12 +36,19 @@ func (q *queuePair) PostSend(requests []verbs.Request) error {
 		if r.Signalled {
 			out.flags = C.ABI_SEND_SIGNALED
 		}
+		trailed := r.Op == verbs.SendTrailed
 		if r.Region != nil {
-			out.local = span(r.Region, r.Off, r.Len)
-		} else if r.Len > 0 {
+			if out.local = span(r.Region, r.Off, r.Len); trailed {
+				binary.LittleEndian.PutUint32(r.Region.Mem[r.Off+r.Len:], r.Imm)
+				out.local.length += verbs.TrailerSize
+			}
+		} else if r.Len > 0 || trailed {
 			start := len(q.inline)
 			for _, piece := range r.Inline {
 				q.inline = append(q.inline, piece...)
+			}
+			if trailed {
+				q.inline = binary.LittleEndian.AppendUint32(q.inline, r.Imm)
 			}
 			out.flags |= C.ABI_SEND_INLINE
 			out.local = C.struct_abi_sge{addr: C.uint64_t(start), length: C.uint32_t(len(q.inline) - start)}

@@ -1,11 +1,14 @@
-// Package ibverbs drives real RDMA devices through libibverbs, which it loads
-// at run time: building needs no RDMA headers, and a host without the library
+// Package ibverbs drives real RDMA devices through libibverbs and librdmacm, which
+// it loads at run time: building needs no RDMA headers, and a host without them
 // runs the same binary.
 package ibverbs
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"net/netip"
+	"sync"
 
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/discovery"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
@@ -17,26 +20,28 @@ type Config struct {
 	Device   string // "" to choose
 	Port     int    // 0 to choose
 	GIDIndex int    // -1 to choose
+	PKey     uint16 // 0 to choose
 
-	Workers int // how many may each open a device, and so share the memlock limit; 0 for one
+	Library string // the file to load in place of libibverbs, for tests
 }
 
 type provider struct {
 	lib     *library
 	chooser *discovery.Chooser
-	forced  bool // a device was asked for by name
-	workers int
+	forced  discovery.Forced
+	manager func() (verbs.Manager, error) // loads librdmacm at its first call
 }
 
 // New checks that a connection could be made under c. Its error matches
 // [verbs.ErrNoDevice] if the host offers nothing to run on, but not if it only
 // lacks what c asks for: that is a mistake, and no other provider should hide it.
 func New(c Config) (verbs.Provider, error) {
-	forced := discovery.Forced{Device: c.Device, Port: c.Port}
+	forced := discovery.Forced{Device: c.Device, Port: c.Port, PKey: c.PKey}
 	if c.GIDIndex >= 0 {
 		forced.GIDIndex = &c.GIDIndex
 	}
-	p := &provider{forced: c.Device != "", workers: c.Workers}
+	p := &provider{forced: forced}
+	p.manager = sync.OnceValues(func() (verbs.Manager, error) { return loadManager(p.lib) })
 	table, err := discovery.Scan()
 	if err != nil {
 		return nil, p.absent(err)
@@ -48,7 +53,7 @@ func New(c Config) (verbs.Provider, error) {
 	if err != nil {
 		return nil, p.absent(err)
 	}
-	if p.lib, err = load(libraryFile); err != nil {
+	if p.lib, err = load(cmp.Or(c.Library, libraryFile)); err != nil {
 		return nil, p.absent(err)
 	}
 	// A container sees the host's devices in sysfs, whether or not it may open them.
@@ -65,7 +70,7 @@ func (l *library) probeAll(table discovery.Table, only string) map[string]error 
 	results := map[string]error{}
 	for _, port := range table {
 		if _, tried := results[port.Device]; !tried && port.Active() && (only == "" || port.Device == only) {
-			_, results[port.Device] = l.probe(port.Device, port.Number)
+			results[port.Device] = l.tryOpen(port.Device)
 		}
 	}
 	return results
@@ -78,16 +83,27 @@ func (p *provider) Choose(local netip.Addr) (verbs.Path, error) {
 	if err != nil {
 		return verbs.Path{}, p.absent(err)
 	}
-	return verbs.Path{
-		Device:   choice.Port.Device,
-		Port:     uint8(choice.Port.Number),
-		GIDIndex: choice.GID.Index,
-		Reason:   choice.String(),
-	}, nil
+	return choice.Path(local, p.forced), nil
+}
+
+func (p *provider) Listen(addr netip.AddrPort) (verbs.CallListener, error) {
+	m, err := p.manager()
+	if err != nil {
+		return nil, err
+	}
+	return m.Listen(addr)
+}
+
+func (p *provider) Resolve(ctx context.Context, local netip.Addr, remote netip.AddrPort) (verbs.Call, error) {
+	m, err := p.manager()
+	if err != nil {
+		return nil, err
+	}
+	return m.Resolve(ctx, local, remote)
 }
 
 func (p *provider) Open(device string) (verbs.Device, error) {
-	d, err := p.lib.open(device, p.workers)
+	d, err := p.lib.open(device)
 	if err != nil {
 		return nil, fmt.Errorf("ibverbs: %w", err)
 	}
@@ -96,7 +112,7 @@ func (p *provider) Open(device string) (verbs.Device, error) {
 
 func (p *provider) absent(cause error) error {
 	err := fmt.Errorf("ibverbs: %w", cause)
-	if p.forced {
+	if p.forced.Device != "" {
 		return err
 	}
 	return noDeviceError{err}
@@ -109,10 +125,14 @@ func (e noDeviceError) Unwrap() []error { return []error{e.error, verbs.ErrNoDev
 
 const libraryFile = "libibverbs.so.1"
 
-// Abilities is what only an open device can tell about a port.
+// Abilities is what only an open device can tell about a port. They are what it
+// did when it was tried, which is not always what it claims.
 type Abilities struct {
-	MTU     int
-	Windows bool // it can confine exported memory to one peer
+	Vendor, Part uint32
+	Firmware     string
+
+	MTU, MaxInline, MaxReads int
+	Windows                  bool // it can tie a key to one queue pair
 }
 
 // Probe opens a device for a moment, as a connection would.

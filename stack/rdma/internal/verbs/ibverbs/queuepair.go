@@ -23,14 +23,16 @@ var errClosed = fmt.Errorf("ibverbs: queue pair: %w", net.ErrClosed)
 // A queuePair's caller makes one call at a time, but for an Export beside the posts.
 type queuePair struct {
 	device    *device
+	domain    *domain
 	qp        *C.struct_abi_qp // nil after Close
 	path      verbs.Path
 	port      C.struct_abi_port_attr
 	local     verbs.Endpoint
-	entries   int // reserved in the completion queue
+	room      *reservation // nil after Close
 	maxInline int
 	windows   []*C.struct_abi_mw // all that Close must free
 	exports   int
+	exportID  C.uint64_t
 	gate      *C.struct_abi_mw
 
 	sendMu sync.Mutex // held while posting to the send queue, so that no SEND comes between the gate and a bind
@@ -41,7 +43,10 @@ type queuePair struct {
 }
 
 func (d *device) NewQueuePair(c verbs.QueuePairConfig) (verbs.QueuePair, error) {
-	q := &queuePair{device: d, path: c.Path, requests: verbs.Scratch[C.struct_request](0), inline: verbs.Scratch[byte](256)}
+	q := &queuePair{device: d, domain: d.shared, path: c.Path, requests: verbs.Scratch[C.struct_request](0), inline: verbs.Scratch[byte](256)}
+	if c.Domain != nil {
+		q.domain = c.Domain.(*domain)
+	}
 	if err := q.create(c); err != nil {
 		return nil, errors.Join(fmt.Errorf("ibverbs: new queue pair on %s: %w", d.name, err), q.Close())
 	}
@@ -56,37 +61,41 @@ func (q *queuePair) create(c verbs.QueuePairConfig) error {
 	if err := q.readAddress(); err != nil {
 		return err
 	}
-	if err := q.reserve(c.SendDepth + c.RecvDepth); err != nil {
+	var err error
+	if q.room, err = d.reserve(c.SendDepth + c.RecvDepth); err != nil {
 		return err
 	}
-
-	// No query tells how much a device takes inline. The first size holds a
-	// small message with its frame; the second fills a 64-byte line.
-	var err error
-	for _, inline := range []int{188, 60, 0} {
-		attr := C.struct_abi_qp_init_attr{
-			send_cq: d.cq, recv_cq: d.cq, qp_type: C.ABI_QPT_RC,
-			max_send_wr: C.uint32_t(c.SendDepth + d.bindSlots()), max_send_sge: 1, max_inline_data: C.uint32_t(inline),
-			max_recv_wr: C.uint32_t(c.RecvDepth), max_recv_sge: 1,
-		}
-		if q.qp, err = C.create_qp(d.lib, d.pd, &attr); q.qp != nil {
-			q.maxInline = min(inline, c.MaxSend)
-			q.local.QPN = uint32(q.qp.qp_num)
-			return q.modify("INIT", C.ABI_QP_PKEY_INDEX|C.ABI_QP_PORT|C.ABI_QP_ACCESS_FLAGS, C.struct_abi_qp_attr{
-				qp_state: C.ABI_QPS_INIT, port_num: C.uint8_t(q.path.Port), qp_access_flags: C.ABI_ACCESS_REMOTE_READ,
-			})
-		}
+	var granted int
+	if q.qp, granted, err = q.domain.createPair(q.room.queue.cq, c.SendDepth+d.bindSlots(), c.RecvDepth, d.inline); err != nil {
+		return err
 	}
-	return withMemlock(cause(err))
+	q.maxInline, q.local.QPN = min(d.inline, granted, c.MaxSend), uint32(q.qp.qp_num)
+	mask := C.int(C.ABI_QP_PORT | C.ABI_QP_ACCESS_FLAGS | C.ABI_QP_PKEY_INDEX)
+	if q.path.Transports == verbs.IWARP {
+		mask &^= C.ABI_QP_PKEY_INDEX
+	}
+	return q.modify("INIT", mask, C.struct_abi_qp_attr{
+		qp_state: C.ABI_QPS_INIT, port_num: C.uint8_t(q.path.Port), pkey_index: C.uint16_t(q.path.PKeyIndex), qp_access_flags: q.remoteAccess(),
+	})
 }
 
-// reserve makes room for more of this pair's completions, until Close.
-func (q *queuePair) reserve(entries int) error {
-	if err := q.device.reserve(entries); err != nil {
-		return err
+// createPair also returns the inline bytes that the device says it has granted.
+func (d *domain) createPair(cq *C.struct_abi_cq, sends, receives, inline int) (_ *C.struct_abi_qp, granted int, _ error) {
+	attr := C.struct_abi_qp_init_attr{
+		send_cq: cq, recv_cq: cq, qp_type: C.ABI_QPT_RC,
+		max_send_wr: C.uint32_t(sends), max_send_sge: 1, max_inline_data: C.uint32_t(inline),
+		max_recv_wr: C.uint32_t(receives), max_recv_sge: 1,
 	}
-	q.entries += entries
-	return nil
+	qp, err := C.create_qp(d.owner.lib, d.pd, &attr)
+	if qp == nil {
+		return nil, 0, withMemlock(cause(err))
+	}
+	return qp, int(attr.max_inline_data), nil
+}
+
+// remoteAccess is what the peer may do, to memory whose key allows it.
+func (q *queuePair) remoteAccess() C.uint {
+	return C.ABI_ACCESS_REMOTE_READ | C.uint(q.domain.access)&C.ABI_ACCESS_REMOTE_WRITE
 }
 
 func (q *queuePair) readAddress() (err error) {
@@ -104,9 +113,10 @@ func (q *queuePair) readAddress() (err error) {
 		GID:      gid,
 		MTU:      mtuBytes(q.port.active_mtu),
 		MaxReads: d.limits.MaxReads,
+		Reach:    q.path.Reach(),
 	}
 	if q.port.link_layer != C.ABI_LINK_LAYER_ETHERNET { // Intel's RoCE ports report a LID of 1
-		q.local.LID = uint16(q.port.lid)
+		q.local.LID, q.local.Reach.NeedsGRH = uint16(q.port.lid), q.port.flags&C.ABI_QPF_GRH_REQUIRED != 0
 	}
 	return nil
 }
@@ -140,25 +150,35 @@ func (q *queuePair) connect(remote verbs.Endpoint, link verbs.Link) error {
 	if !ok || link.MTU > q.local.MTU {
 		return fmt.Errorf("the port, whose MTU is %d, cannot use an MTU of %d", q.local.MTU, link.MTU)
 	}
+	q.exportID = C.uint64_t(link.ExportID)
 	reads := C.uint8_t(max(1, min(link.MaxReads, q.local.MaxReads)))
 	receive := C.struct_abi_qp_attr{
 		qp_state: C.ABI_QPS_RTR, path_mtu: mtu,
 		dest_qp_num: C.uint32_t(remote.QPN), rq_psn: C.uint32_t(remote.PSN),
 		max_dest_rd_atomic: reads, min_rnr_timer: C.uint8_t(link.MinRNRTimer),
 		path_port: C.uint8_t(q.path.Port), dlid: C.uint16_t(remote.LID), sl: C.uint8_t(link.ServiceLevel),
+		pkey_index: C.uint16_t(q.path.PKeyIndexFor(link.Route)),
 	}
-	if ethernet || link.GlobalRoute || q.port.flags&C.ABI_QPF_GRH_REQUIRED != 0 {
+	if ethernet || link.Route.GlobalRoute || q.local.Reach.NeedsGRH {
 		receive.is_global = 1
-		receive.sgid_index = C.uint8_t(q.path.GIDIndex)
+		receive.sgid_index = C.uint8_t(q.path.GIDIndexFor(link.Route))
 		receive.hop_limit = C.uint8_t(link.HopLimit)
 		receive.traffic_class = C.uint8_t(link.TrafficClass)
 		for i, b := range remote.GID {
 			receive.dgid[i] = C.uint8_t(b)
 		}
 	}
+	mask := C.int(C.ABI_QP_AV | C.ABI_QP_PATH_MTU | C.ABI_QP_DEST_QPN | C.ABI_QP_RQ_PSN | C.ABI_QP_MAX_DEST_RD_ATOMIC | C.ABI_QP_MIN_RNR_TIMER)
+	if int(receive.pkey_index) != q.path.PKeyIndex {
+		mask |= C.ABI_QP_PKEY_INDEX
+	}
 	// On RoCE the kernel resolves the peer's MAC address here, which may take a second.
-	err := q.modify("RTR", C.ABI_QP_AV|C.ABI_QP_PATH_MTU|C.ABI_QP_DEST_QPN|C.ABI_QP_RQ_PSN|
-		C.ABI_QP_MAX_DEST_RD_ATOMIC|C.ABI_QP_MIN_RNR_TIMER, receive)
+	err := q.modify("RTR", mask, receive)
+	if ethernet && receive.sl != 0 && errors.Is(err, unix.EINVAL) {
+		// Here the level is a priority, and hns refuses one for which it has no queue.
+		receive.sl = 0
+		err = q.modify("RTR", mask, receive)
+	}
 	if errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.ENETUNREACH) || errors.Is(err, unix.EHOSTUNREACH) {
 		return fmt.Errorf("%w: %w; check that the two addresses can ping each other", verbs.ErrUnreachable, err)
 	}
@@ -219,9 +239,9 @@ func (q *queuePair) Close() error {
 		errs = append(errs, released("a queue pair", C.destroy_qp(q.device.lib, q.qp)))
 		q.qp, q.windows = nil, nil
 	}
-	if q.entries != 0 {
-		q.device.release(q.entries)
-		q.entries = 0
+	if q.room != nil {
+		q.room.release()
+		q.room = nil
 	}
 	return errors.Join(errs...)
 }

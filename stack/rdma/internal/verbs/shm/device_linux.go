@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -69,6 +70,9 @@ func (d *device) Alloc(n int) (*verbs.Region, error) {
 	}
 	return &verbs.Region{Mem: mem, Free: func() error { return unix.Munmap(mem) }}, nil
 }
+
+// NewDomain is never needed: an export is passed to one peer.
+func (*device) NewDomain(verbs.Path) (verbs.Domain, error) { return nil, errors.ErrUnsupported }
 
 // Events yields a QueuePairFatal, with the reason, for each peer that broke the protocol.
 func (d *device) Events() <-chan verbs.Event { return d.events }

@@ -106,7 +106,7 @@ func (d *Device) poll() int {
 	var batch [8]verbs.Completion
 	n, err := d.Poll(batch[:])
 	must(d.t, "Poll", err)
-	d.polled = append(d.polled, batch[:n]...)
+	d.polled = append(d.polled, slices.DeleteFunc(batch[:n], func(c verbs.Completion) bool { return c.ID == ExportID && c.Status == verbs.Flushed })...)
 	return n
 }
 
@@ -116,16 +116,24 @@ type End struct {
 	verbs.QueuePair
 	Device *Device
 
+	domain  verbs.Domain // its own, or else the device
 	regions []*verbs.Region
 	closed  bool
 }
 
-// NewEnd returns a queue pair that is not connected.
+// NewEnd returns a queue pair that is not connected. It has a Domain if it needs one to export.
 func (d *Device) NewEnd(depth, maxSend int) *End {
 	d.t.Helper()
-	pair, err := d.NewQueuePair(verbs.QueuePairConfig{Path: d.Path, SendDepth: depth, RecvDepth: depth, MaxSend: maxSend})
+	e, config := &End{Device: d, domain: d}, verbs.QueuePairConfig{Path: d.Path, SendDepth: depth, RecvDepth: depth, MaxSend: maxSend}
+	var err error
+	if d.Limits().ExportsNeedDomain {
+		e.domain, err = d.NewDomain(d.Path)
+		must(d.t, "NewDomain", err)
+		config.Domain = e.domain
+		d.t.Cleanup(func() { must(d.t, "close a domain", e.domain.Close()) })
+	}
+	e.QueuePair, err = d.NewQueuePair(config)
 	must(d.t, "NewQueuePair", err)
-	e := &End{QueuePair: pair, Device: d}
 	d.t.Cleanup(func() {
 		must(d.t, "close a queue pair", e.Close())
 		for _, region := range e.regions {
@@ -144,12 +152,15 @@ func (e *End) Close() error {
 	return e.QueuePair.Close()
 }
 
+// ExportID is that of each Link. A Device hides the exports that are only flushed.
+const ExportID = 3 << 20
+
 // LinkOf returns attributes that suit both endpoints. A SEND waits for ever for
 // a receive, and gives a silent peer up within a few seconds: not with a
 // RetryCount of 7, which Soft-RoCE takes to mean for ever.
 func LinkOf(a, b verbs.Endpoint, dialer bool) verbs.Link {
 	return verbs.Link{
-		Dialer: dialer, MTU: min(a.MTU, b.MTU), MaxReads: min(a.MaxReads, b.MaxReads),
+		Dialer: dialer, ExportID: ExportID, MTU: min(a.MTU, b.MTU), MaxReads: min(a.MaxReads, b.MaxReads),
 		HopLimit: 64, AckTimeout: 15, RetryCount: 6, RNRRetryCount: 7, MinRNRTimer: 12,
 	}
 }
@@ -178,7 +189,7 @@ func Pair(dialing, listening *Device, depth, maxSend int) (dialer, listener *End
 // Memory returns n bytes of local memory.
 func (e *End) Memory(n int) *verbs.Region {
 	e.Device.t.Helper()
-	region, err := e.Device.Alloc(n)
+	region, err := e.domain.Alloc(n)
 	must(e.Device.t, "Alloc", err)
 	e.regions = append(e.regions, region)
 	return region
