@@ -40,6 +40,7 @@ type settings struct {
 	routerNeedsKey           bool
 	adminSocket              string
 	metricsListen            string
+	rdmaType                 string
 	routerListen             string
 	noDelay, dataCRC         bool
 
@@ -62,7 +63,7 @@ type rpcSettings struct {
 
 func defaultSettings(stacks map[string]StackFunc, own *pflag.FlagSet) *settings {
 	s := &settings{
-		stacks: stacks, own: ownOptions(own), bindIPv4: true, bindIPv6: true, stackType: posixStack, noDelay: true, dataCRC: true,
+		stacks: stacks, own: ownOptions(own), bindIPv4: true, bindIPv6: true, stackType: posixStack, rdmaType: "ib", noDelay: true, dataCRC: true,
 		admin: admin.Options{Mode: 0o600},
 		messenger: messenger.Options{
 			HandshakeTimeout: 10 * time.Second, MaxHandshakes: 1024, MaxConns: 65536,
@@ -140,6 +141,7 @@ func (s *settings) posixOptions() posix.Options {
 func (s *settings) rdmaOptions() rdma.Options {
 	o := s.rdma
 	o.Polling, o.Keepalive, o.PeerTimeout = cmp.Or(o.Polling, off), cmp.Or(o.Keepalive, off), cmp.Or(o.PeerTimeout, off)
+	o.CM = o.CM || s.rdmaType == "iwarp"
 	o.ReceiveBuffers = cmp.Or(o.ReceiveBuffers, manyItems)
 	o.HandshakeTimeout, o.LocalAddr = s.messenger.HandshakeTimeout, s.dialFrom
 	o.NoIPv4, o.NoIPv6 = !s.bindIPv4, !s.bindIPv6
