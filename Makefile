@@ -9,7 +9,7 @@ STRESS := -short -count=5 ./messenger ./stack/... ./internal/bench/load
 
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build test race one-core lab cards vet lint cross fuzz stress simulate differential mesh ceph-latest generate bench release install-check
+.PHONY: build test race one-core steps lab cards vet lint cross fuzz stress simulate differential mesh ceph-latest generate bench release install-check
 
 build: ## the two programs, in bin/
 	go build -o bin/ ./cmd/...
@@ -22,6 +22,9 @@ race:
 
 one-core: ## the data path where nothing may spin
 	GOMAXPROCS=1 go test -count=1 -short ./messenger/... ./stack/...
+
+steps: ## the instructions, atomics, locks and clock reads of a round trip
+	go test -count=1 ./internal/test/cost -run TestSteps -steps
 
 lab: ## on Soft-RoCE, one boot for each package that has such tests
 	$(call each,packages=$$(git grep -l '^func TestLab' -- '*_test.go' ':!examples/' ':!bench/' | xargs -r dirname | sort -u | sed 's|^|./|'); \

@@ -24,7 +24,10 @@ import (
 	"github.com/asyncmsgr/msgr/messenger"
 )
 
-var tell = flag.Bool("story", false, "have TestSteps list each step")
+var (
+	steps = flag.Bool("steps", false, "run TestSteps, which needs a quiet machine: a busy one stops the spinning that it counts")
+	tell  = flag.Bool("story", false, "have TestSteps list each step")
+)
 
 const (
 	steppedVariable = "MSGR_TEST_STEPPED" // the address to dial
@@ -38,6 +41,9 @@ const (
 // of a round trip. Each read finds its message, so no waiting is counted. The
 // bounds leave a little room for the runtime, and should fall whenever the counts do.
 func TestSteps(t *testing.T) {
+	if !*steps {
+		t.Skip("`make steps` runs it, with nothing beside it")
+	}
 	for name, tt := range map[string]struct {
 		setup
 		call bool
@@ -122,7 +128,7 @@ func shortestTurn(t *testing.T, s setup) ([]instruction, error) {
 			answered.Add(1)
 		}
 	})
-	cmd := exec.Command(os.Args[0], "-test.run", "^"+t.Name()+"$")
+	cmd := exec.Command(os.Args[0], "-steps", "-test.run", "^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), "GOMAXPROCS=1", "GOGC=off", steppedVariable+"="+must(server.Listen(t.Context(), "127.0.0.1:0")).String())
 	cmd.Stderr = os.Stderr
 	pinger := must(child.Start(t.Context(), cmd))
