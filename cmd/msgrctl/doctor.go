@@ -50,7 +50,7 @@ the traffic fails.`,
 			return err
 		}
 		if *test {
-			c.Traffic = newTrafficReport(testPorts(cmd.Context(), cfg.RDMAOptions(), c.Host))
+			c.Traffic = newTrafficReport(testPorts(cmd.Context(), cfg.RDMAOptions(), c.Host, trafficTime))
 		}
 		if *asJSON {
 			err = printIndented(cmd.OutOrStdout(), c)

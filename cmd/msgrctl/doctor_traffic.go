@@ -72,14 +72,14 @@ type counterRise struct {
 var errUnavailable = errors.New("unavailable")
 
 // testPorts tests each active port that o allows, one after another, since they share the memlock limit.
-func testPorts(ctx context.Context, o rdma.Options, host rdma.Host) []portTest {
+func testPorts(ctx context.Context, o rdma.Options, host rdma.Host, allowed time.Duration) []portTest {
 	var ports []rdma.HostPort
 	for _, p := range host.Ports {
 		if p.State == "ACTIVE" && p.Fabric != "other" && (o.DeviceName == "" || o.DeviceName == p.Device) && (o.PortNum == 0 || o.PortNum == p.Port) {
 			ports = append(ports, p)
 		}
 	}
-	tests, end := []portTest{}, time.Now().Add(trafficTime)
+	tests, end := []portTest{}, time.Now().Add(allowed)
 	for i, p := range ports {
 		o.Provider, o.DeviceName, o.PortNum = rdma.ProviderIBVerbs, p.Device, p.Port
 		tests = append(tests, testPort(ctx, o, p, time.Until(end)/time.Duration(len(ports)-i)))
@@ -95,9 +95,9 @@ func testPort(ctx context.Context, o rdma.Options, port rdma.HostPort, allowed t
 	}
 	test := portTest{Device: o.DeviceName, Port: o.PortNum, Counters: []counterRise{}}
 	var watch portWatch
-	paths, end := transferPaths(), time.Now().Add(allowed)
-	for i, path := range paths {
-		ctx, cancel := context.WithTimeout(ctx, time.Until(end)/time.Duration(len(paths)-i))
+	end := time.Now().Add(allowed)
+	for _, path := range transferPaths() {
+		ctx, cancel := context.WithTimeout(ctx, time.Until(end)/2) // one that hangs leaves time for the rest
 		result := pathTest{Path: path.name, Result: "ok", Detail: fmt.Sprintf("%d x %d bytes there and back", path.count, path.size)}
 		if err := path.try(ctx, o, port, &watch); errors.Is(err, errUnavailable) {
 			result.Result, result.Detail = "unavailable", strings.TrimPrefix(err.Error(), "unavailable: ")

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"os"
 	"os/exec"
 	"runtime"
@@ -28,7 +27,7 @@ func TestEachTransferPathMovesItsCounter(t *testing.T) {
 func TestFailedTrafficIsReported(t *testing.T) {
 	port := rdma.HostPort{Device: "absent0", Port: 1, Fabric: "RoCE", State: "ACTIVE", Card: &rdma.HostCard{Vendor: 0x14e4, Firmware: "2\x1b[2J", MaxInline: 96}}
 	host := rdma.Host{Ports: []rdma.HostPort{port, {Device: "down0", Port: 1, State: "DOWN"}}}
-	report := newTrafficReport(testPorts(t.Context(), rdma.Options{}, host))
+	report := newTrafficReport(testPorts(t.Context(), rdma.Options{}, host, trafficTime))
 	text := strings.Join(strings.Fields(report.render(host)), " ")
 	for _, want := range []string{`vendor 0x14e4, part 0x0, firmware 2\x1b[2J`, "96 bytes inline", "a protection domain for each", "small SEND: failed: rdma:"} {
 		if !strings.Contains(text, want) {
@@ -53,10 +52,10 @@ func TestLabDoctorTestsEachPort(t *testing.T) {
 			t.Fatalf("%v\n%s", err, out)
 		}
 	}
-	out, err := msgrctl(t, "doctor", "--test", "--json")
-	var c checkup
-	if err != nil || json.Unmarshal([]byte(out), &c) != nil || len(c.Traffic.Ports) != ports {
-		t.Fatalf("got %v and\n%s", err, out)
+	c, err := examine(rdma.Options{})
+	c.Traffic = newTrafficReport(testPorts(t.Context(), rdma.Options{}, c.Host, 10*testenv.Patience)) // for an emulated machine
+	if err != nil || len(c.Traffic.Ports) != ports {
+		t.Fatalf("got %v and\n%s", err, c)
 	}
 	t.Log(c)
 	for _, port := range c.Traffic.Ports {

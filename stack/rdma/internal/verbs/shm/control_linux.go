@@ -62,7 +62,7 @@ func (q *queuePair) readControl() bool {
 		for _, fd := range fds {
 			unix.Close(fd)
 		}
-		_, _ = unix.Read(q.socket, make([]byte, 1)) // drops the message; a failure shows at the next
+		_, _ = unix.Read(q.socket, q.imports.dropped[:]) // a failure shows at the next
 	case errors.Is(err, unix.EAGAIN):
 	case errors.Is(err, unix.ECONNRESET):
 		q.fail(verbs.RetryExceeded)

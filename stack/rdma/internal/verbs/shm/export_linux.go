@@ -29,6 +29,7 @@ type imports struct {
 	mapped    [verbs.MaxExports][]byte
 	bytes     int64
 	doorbells uint64
+	dropped   [1]byte // takes a message that has been obeyed
 }
 
 func (q *queuePair) Export(n int) (*verbs.Region, error) {
