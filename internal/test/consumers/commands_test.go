@@ -73,6 +73,10 @@ func (s service) askEverything(t *testing.T) shape {
 		"perf reset": "all", "config get": "ms_type",
 		"config set": "ms_inject_socket_failures 0", "config unset": "ms_inject_socket_failures",
 	}
+	if _, err := s.admin.Run(ctx, admin.Compact, "keyring", "reload"); err == nil || !strings.Contains(err.Error(), "no keyring is in use") {
+		t.Errorf("a reload without a keyring: %v", err)
+	}
+	delete(help, "keyring reload")
 	all := shape{}
 	for _, prefix := range slices.Sorted(maps.Keys(help)) {
 		for _, format := range []admin.Format{admin.Compact, admin.Pretty} {
