@@ -49,7 +49,7 @@ var forwardings = map[string]forwarding{
 }
 
 // newChain returns osd.A, osd.B and so on, each of which dials the next. The last dials the one at index back, or else never answers.
-func newChain(t *testing.T, network *stacktest.Network, length, back int, options messenger.Options, forward forwarding) (nodes []*node, head *messenger.Conn) {
+func newChain(t *testing.T, network *stacktest.Network, length, back int, options messenger.Options, forward forwarding) (nodes []*node) {
 	next := make([]*messenger.Conn, length)
 	for i := range next {
 		options.Name = fmt.Sprintf("osd.%c", 'A'+i)
@@ -70,14 +70,14 @@ func newChain(t *testing.T, network *stacktest.Network, length, back int, option
 		}
 	}
 	go next[0].Call(t.Context(), sized(1)) //nolint:errcheck // it ends with the test
-	return nodes, next[0]
+	return nodes
 }
 
 func TestHeadOfAChainNamesItsTail(t *testing.T) {
 	for name, forward := range forwardings {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(t *testing.T, network *stacktest.Network) {
-				nodes, _ := newChain(t, network, 4, -1, messenger.Options{ShareStalls: messenger.ShareAll}, forward)
+				nodes := newChain(t, network, 4, -1, messenger.Options{ShareStalls: messenger.ShareAll}, forward)
 				time.Sleep(5 * time.Second)
 				f := nodes[0].finding(stack.CallsUnanswered, "osd.B at 10.0.1.2:7000 > osd.C at 10.0.1.3:7000 > osd.D at 10.0.1.4:7000", "its handler is on a message of type 0")
 				if f.WaitsFor != nodes[3].addr || f.Hops != 3 || !strings.Contains(f.Advice, "osd.D") {
@@ -98,7 +98,7 @@ func TestHeadOfAChainNamesItsTail(t *testing.T) {
 
 func TestFrozenTailIsNamedByTheHopBefore(t *testing.T) {
 	simulate(t, func(t *testing.T, network *stacktest.Network) {
-		nodes, _ := newChain(t, network, 4, -1, messenger.Options{ShareStalls: messenger.ShareAll}, forwardings["in the handler"])
+		nodes := newChain(t, network, 4, -1, messenger.Options{ShareStalls: messenger.ShareAll}, forwardings["in the handler"])
 		network.Stall("10.0.1.3", "10.0.1.4")
 		time.Sleep(5 * time.Second)
 		nodes[0].finding(stack.CallsUnanswered, "osd.D at 10.0.1.4:7000. As seen from the hop before", "it is silent")
@@ -107,7 +107,7 @@ func TestFrozenTailIsNamedByTheHopBefore(t *testing.T) {
 
 func TestLongChainStillNamesItsTail(t *testing.T) {
 	simulate(t, func(t *testing.T, network *stacktest.Network) {
-		nodes, _ := newChain(t, network, 20, -1, messenger.Options{ShareStalls: messenger.ShareAll}, forwardings["in the handler"])
+		nodes := newChain(t, network, 20, -1, messenger.Options{ShareStalls: messenger.ShareAll}, forwardings["in the handler"])
 		time.Sleep(10 * time.Second)
 		nodes[0].finding(stack.CallsUnanswered, "osd.B at", "osd.T at 10.0.1.20:7000. It reports")
 	})
@@ -116,7 +116,7 @@ func TestLongChainStillNamesItsTail(t *testing.T) {
 func TestCircleIsADeadlock(t *testing.T) {
 	simulate(t, func(t *testing.T, network *stacktest.Network) {
 		// A > B > C > D > B, where B's two Conns have handlers of their own: B > C is the one that D's call finds busy.
-		nodes, _ := newChain(t, network, 4, 1, messenger.Options{ShareStalls: messenger.ShareAll}, forwardings["in the handler"])
+		nodes := newChain(t, network, 4, 1, messenger.Options{ShareStalls: messenger.ShareAll}, forwardings["in the handler"])
 		time.Sleep(5 * time.Second)
 		for _, member := range nodes[1:] {
 			member.finding(stack.Deadlock, "osd.B", "osd.C", "osd.D")
@@ -131,7 +131,7 @@ func TestCircleIsADeadlock(t *testing.T) {
 func TestChainThatOnlyPassesThroughAProcessTwiceIsNoDeadlock(t *testing.T) {
 	simulate(t, func(t *testing.T, network *stacktest.Network) {
 		requests := 0
-		nodes, _ := newChain(t, network, 2, 0, messenger.Options{ShareStalls: messenger.ShareAll}, func(ctx context.Context, m *messenger.Message, next *messenger.Conn) {
+		nodes := newChain(t, network, 2, 0, messenger.Options{ShareStalls: messenger.ShareAll}, func(ctx context.Context, m *messenger.Message, next *messenger.Conn) {
 			if requests++; requests == 3 {
 				m.Retain() // stuck on something else
 			} else {
@@ -159,7 +159,7 @@ func TestOnlyTrustedPeersAreToldWhy(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(t *testing.T, network *stacktest.Network) {
-				nodes, _ := newChain(t, network, 3, -1, tt.options, forwardings["in the handler"])
+				nodes := newChain(t, network, 3, -1, tt.options, forwardings["in the handler"])
 				time.Sleep(5 * time.Second)
 				if f := nodes[0].finding(stack.CallsUnanswered, "osd.B has not answered 1 call"); strings.Contains(f.Detail, "osd.C") != tt.told {
 					t.Errorf("got %+v", f)

@@ -167,7 +167,8 @@ func (c *Conn) remember(o openOp, outcome string, end time.Duration) {
 
 // noteCall follows the end of a call that was sent.
 func (c *Conn) noteCall(call *inbox.Call) {
-	outcome, end := "replied", time.Duration(0)
+	var end time.Duration
+	outcome := "replied"
 	if call.Reply != nil {
 		end = max(call.Reply.At, call.Began)
 		observe(&c.worker.counters.calls, call.Timed, end-call.Began)

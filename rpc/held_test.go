@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/rpc"
 	"github.com/asyncmsgr/msgr/stack"
@@ -30,7 +32,7 @@ func TestAWaitIsFollowedToTheMethodThatHoldsIt(t *testing.T) {
 		if waits := head.Messenger().Diagnose(); len(waits) != 1 || waits[0].WaitsFor != tail.addr || !strings.Contains(waits[0].Detail, "/UnaryCall") {
 			t.Errorf("the head says %+v", waits)
 		}
-		<-done
+		w.wantCode(<-done, codes.DeadlineExceeded, "")
 		settle()
 		if ops := tail.Messenger().HistoricOps(); len(ops) != 1 || ops[0].Duration != 10 {
 			t.Errorf("in the history: %+v", ops)

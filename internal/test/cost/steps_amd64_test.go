@@ -100,7 +100,7 @@ func pingUntilKilled(t *testing.T, s setup, addr string, call bool) {
 		if trips >= warmUp && quick >= quickTrips {
 			warm = true
 			fmt.Println(unix.Gettid())
-			unix.RawSyscall(unix.SYS_TGKILL, uintptr(os.Getpid()), uintptr(unix.Gettid()), uintptr(unix.SIGSTOP))
+			_, _, _ = unix.RawSyscall(unix.SYS_TGKILL, uintptr(os.Getpid()), uintptr(unix.Gettid()), uintptr(unix.SIGSTOP))
 		}
 	}
 	m := s.start(t, nil, func(ctx context.Context, c *messenger.Conn, _ *messenger.Message) {
