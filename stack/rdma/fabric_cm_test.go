@@ -25,9 +25,28 @@ func byManager(on fabric) fabric {
 	}
 }
 
+const ownProcessVariable = "MSGR_TEST_OWN_PROCESS"
+
+// inOwnProcess runs body in a copy of this program. librdmacm keeps a device open
+// until its process ends, and an open software device cannot be removed.
+func inOwnProcess(t *testing.T, body func()) {
+	if os.Getenv(ownProcessVariable) != "" {
+		body()
+		return
+	}
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+	child.Env = append(os.Environ(), ownProcessVariable+"=1")
+	if out, err := child.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()+" ") {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
 func TestLabManagerConnectsSoftRoCE(t *testing.T) {
-	eachPathIsCounted(t, byManager(onSoftRoCE))
-	cephDialectByManager(t, byManager(onSoftRoCE))
+	testenv.Lab(t)
+	inOwnProcess(t, func() {
+		eachPathIsCounted(t, byManager(onSoftRoCE))
+		cephDialectByManager(t, byManager(onSoftRoCE))
+	})
 }
 
 func cephDialectByManager(t *testing.T, on fabric) {
@@ -49,9 +68,11 @@ func softIWARP(t *testing.T) fabric {
 		t.Skip("runs with LAB_SIW=1, as in make cards")
 	}
 	const addr = "198.51.100.9"
-	inLab(t, "modprobe -a crc32c_generic dummy siw; ip link add iw0 mtu 9000 type dummy; ip address add "+addr+"/24 dev iw0; "+
-		"ip link set iw0 up; rdma link add siw0 type siw netdev iw0")
-	t.Cleanup(func() { inLab(t, "rdma link delete siw0; ip link delete iw0") })
+	if os.Getenv(ownProcessVariable) == "" {
+		inLab(t, "modprobe -a crc32c_generic dummy siw; ip link add iw0 mtu 9000 type dummy; ip address add "+addr+"/24 dev iw0; "+
+			"ip link set iw0 up; rdma link add siw0 type siw netdev iw0")
+		t.Cleanup(func() { inLab(t, "rdma link delete siw0; ip link delete iw0") })
+	}
 	return func(t testing.TB, dialer, listener Options) (a, b *node) {
 		dialer.Provider, listener.Provider = ProviderIBVerbs, ProviderIBVerbs
 		a, b = newNode(t, dialer, findProviders), newNode(t, listener, findProviders)
@@ -62,10 +83,12 @@ func softIWARP(t *testing.T) fabric {
 
 func TestLabWholeSuiteOnSoftIWARP(t *testing.T) {
 	on := softIWARP(t)
-	t.Run("ceph dialect", func(t *testing.T) { cephDialectByManager(t, on) })
-	t.Run("killed peer", func(t *testing.T) { killedPeerFreesEverything(t, on) })
-	t.Run("hundred windows", func(t *testing.T) { hundredWindowsBothWays(t, on) })
-	wholeSuite(t, on)
+	inOwnProcess(t, func() {
+		t.Run("ceph dialect", func(t *testing.T) { cephDialectByManager(t, on) })
+		t.Run("killed peer", func(t *testing.T) { killedPeerFreesEverything(t, on) })
+		t.Run("hundred windows", func(t *testing.T) { hundredWindowsBothWays(t, on) })
+		wholeSuite(t, on)
+	})
 }
 
 func TestLabPathThatDropsPackets(t *testing.T) {
