@@ -28,7 +28,7 @@ steps: ## the instructions, atomics, locks and clock reads of a round trip
 
 lab: ## on Soft-RoCE, one boot for each package that has such tests
 	$(call each,packages=$$(git grep -l '^func TestLab' -- '*_test.go' ':!examples/' ':!bench/' | xargs -r dirname | sort -u | sed 's|^|./|'); \
-		[ -z "$$packages" ] || go test -count=1 -p 1 -timeout 15m -exec "$(LAB)" -run '^TestLab' $$packages)
+		[ -z "$$packages" ] || go test -count=1 -p 2 -timeout 15m -exec "$(LAB)" -run '^TestLab' $$packages)
 
 cards: ## the whole suite on every model of a card, and on software iWARP in the lab
 	go test -count=1 -run 'EachProfile|EachCardsHabits' ./stack/rdma -every-card
