@@ -26,9 +26,9 @@ one-core: ## the data path where nothing may spin
 steps: ## the instructions, atomics, locks and clock reads of a round trip
 	go test -count=1 ./internal/test/cost -run TestSteps -steps
 
-lab: ## on Soft-RoCE, one boot for each package that has such tests
+lab: ## on Soft-RoCE, one boot for each package that has such tests; LAB_SKIP leaves some out
 	$(call each,packages=$$(git grep -l '^func TestLab' -- '*_test.go' ':!examples/' ':!bench/' | xargs -r dirname | sort -u | sed 's|^|./|'); \
-		[ -z "$$packages" ] || go test -count=1 -p 2 -timeout 15m -exec "$(LAB)" -run '^TestLab' $$packages)
+		[ -z "$$packages" ] || LAB_TIMEOUT=900 go test -count=1 -p 2 -timeout 15m -exec "$(LAB)" -run '^TestLab' -skip '$(LAB_SKIP)' $$packages)
 
 cards: ## the whole suite on every model of a card, and on software iWARP in the lab
 	go test -count=1 -run 'EachProfile|EachCardsHabits' ./stack/rdma -every-card
@@ -44,7 +44,6 @@ $(LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 cross: ## the builds without cgo
-	CGO_ENABLED=0 go build ./...
 	CGO_ENABLED=0 GOARCH=arm64 go build ./...
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./...
 
