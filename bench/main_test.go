@@ -120,7 +120,7 @@ func TestVerdictPairsTheRounds(t *testing.T) {
 
 func TestUnknownGoalIsRefusedWithTheKnownOnes(t *testing.T) {
 	s := speedSuite()
-	if err := s.narrow(&options{goals: []string{"posix"}}); err == nil || !strings.Contains(err.Error(), "posix-net, posix-grpc") {
+	if err := s.narrow(&options{goals: []string{"posix"}}); err == nil || !strings.Contains(err.Error(), "posix-net, posix-crc") {
 		t.Errorf("got %v, want an error that lists the goals", err)
 	}
 }
