@@ -24,6 +24,7 @@ import (
 const (
 	callBacklog   = 128
 	resolveMillis = 2000
+	portTries     = 16
 )
 
 // A manager holds the addresses of librdmacm's functions. Queue pairs stay our
@@ -135,7 +136,31 @@ type callListener struct {
 	close     func() error
 }
 
+// onFreePort runs use with a port that TCP has free. rdma_cm picks ports with no
+// regard to TCP's, and software iWARP then binds a TCP socket to the same one.
+func onFreePort[T any](ip netip.Addr, use func(netip.AddrPort) (T, error)) (result T, err error) {
+	for range portTries {
+		var probe *net.TCPListener
+		if probe, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(ip, 0))); err != nil {
+			return result, fmt.Errorf("rdma_cm: find a free port: %w", err)
+		}
+		port := probe.Addr().(*net.TCPAddr).AddrPort().Port()
+		probe.Close()
+		if result, err = use(netip.AddrPortFrom(ip, port)); !errors.Is(err, unix.EADDRINUSE) {
+			break
+		}
+	}
+	return result, err
+}
+
 func (m *manager) Listen(addr netip.AddrPort) (verbs.CallListener, error) {
+	if addr.Port() == 0 {
+		return onFreePort(addr.Addr(), m.listenAt)
+	}
+	return m.listenAt(addr)
+}
+
+func (m *manager) listenAt(addr netip.AddrPort) (verbs.CallListener, error) {
 	line, err := m.newLine(nil)
 	if err == nil {
 		if err = errno(C.cm_listen(m.calls, line.id, toAddress(addr), callBacklog)); err != nil {
@@ -181,16 +206,20 @@ func (l *callListener) Accept() (verbs.Call, error) {
 }
 
 func (m *manager) Resolve(ctx context.Context, local netip.Addr, remote netip.AddrPort) (verbs.Call, error) {
+	return onFreePort(local, func(from netip.AddrPort) (verbs.Call, error) { return m.resolveFrom(ctx, from, remote) })
+}
+
+func (m *manager) resolveFrom(ctx context.Context, local, remote netip.AddrPort) (verbs.Call, error) {
 	l, err := m.newLine(nil)
 	if err != nil {
 		return nil, fmt.Errorf("rdma_cm: %w", err)
 	}
-	from, to := toAddress(netip.AddrPortFrom(local, 0)), toAddress(remote)
+	from, to := toAddress(local), toAddress(remote)
 	if err = l.await(ctx, C.cm_resolve_addr(m.calls, l.id, from, to, resolveMillis), C.CMA_CM_EVENT_ADDR_RESOLVED); err == nil {
 		err = l.await(ctx, C.cm_resolve_route(m.calls, l.id, resolveMillis), C.CMA_CM_EVENT_ROUTE_RESOLVED)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("rdma_cm: find the way from %s to %s: %w", local, remote.Addr(), err), l.release())
+		return nil, errors.Join(fmt.Errorf("rdma_cm: find the way from %s to %s: %w", local.Addr(), remote.Addr(), err), l.release())
 	}
 	return newCall(l), nil
 }
