@@ -25,7 +25,7 @@ type Router struct {
 
 // StartRouter runs the router that the ms_router_ options describe, until the
 // caller closes it. ctx bounds the call, and logger may be nil. A router dials
-// its destinations directly, whatever ms_routers says.
+// its destinations directly and over one link, whatever ms_routers and ms_rails say.
 func (c *Config) StartRouter(ctx context.Context, logger *slog.Logger) (*Router, error) {
 	r := new(Router)
 	if err := r.start(ctx, c, logger); err != nil {

@@ -33,6 +33,7 @@ type settings struct {
 	publicAddr, bindAddr     string
 	bindBeforeConnect        bool
 	routers                  []string
+	rails                    []rail
 	bindIPv4, bindIPv6       bool
 	dialFrom                 netip.Addr
 	monHost, monHostOverride string

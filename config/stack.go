@@ -72,9 +72,9 @@ func (s *settings) stackName(field *string, optional bool) value {
 	}, verbatim)
 }
 
-// NewStack returns the stack of ms_type. It dials through ms_routers if there
-// are any, and has TLS on top if the ms_tls_ options are set. The caller closes
-// it. Either argument may be nil.
+// NewStack returns the stack of ms_type. It is striped over ms_rails and dials
+// through ms_routers if there are any, and has TLS on top if the ms_tls_ options
+// are set. The caller closes it. Either argument may be nil.
 func (c *Config) NewStack(counters *perfcounters.Registry, logger *slog.Logger) (stack.Stack, error) {
 	keyring, _ := c.loadKeyring() // only a router could ask for it; MessengerOptions reports the error
 	l, err := c.newLayers(keyring, counters, logger)
@@ -94,16 +94,15 @@ func (c *Config) newLayers(keyring *cephx.Keyring, counters *perfcounters.Regist
 	if l.credentials.TLS, err = s.loadTLS(logger); err != nil {
 		return layers{}, err
 	}
-	if l.direct, err = s.newStack(s.stackType, counters, logger); err != nil {
+	if l.direct, l.top, err = s.newStripedStack(counters, logger); err != nil {
 		return layers{}, err
 	}
-	l.top = l.direct
 	if len(s.routers) > 0 {
-		if l.routed, err = router.NewStack(l.direct, s.routers); err == nil {
+		if l.routed, err = router.NewStack(l.top, s.routers); err == nil {
 			l.top, err = l.routed, l.showRouters(keyring)
 		}
 		if err != nil {
-			return layers{}, errors.Join(fmt.Errorf("config: ms_routers: %w", err), l.direct.Close())
+			return layers{}, errors.Join(fmt.Errorf("config: ms_routers: %w", err), l.top.Close())
 		}
 	}
 	if l.credentials.TLS != nil {

@@ -38,6 +38,7 @@ func (s *settings) table() []group {
 			{"ms_bind_ipv4", boolean(&s.bindIPv4), "Whether a listener on a wildcard or a host name takes IPv4."},
 			{"ms_bind_ipv6", boolean(&s.bindIPv6), "The same for IPv6."},
 			{"ms_routers", list(&s.routers, "HOST:PORT", parseHostPort, verbatim), "Routers to dial through."},
+			{"ms_rails", list(&s.rails, "ADDRESS or ADDRESS/BITS", parseRail, rail.String), "This host's addresses to use as [rails](rails.md). They pair with the peer's by subnet."},
 			{"ms_async_op_threads", count(&r.Workers, 0, workers.Most), "Workers: groups of connections with their own counters and, on RDMA, completion queue, pools and credits. 0 for one for every four of GOMAXPROCS, from 1 to 16."},
 			{"mon_host", text(&s.monHost), "The monitors of a Ceph cluster. If empty, the mon_addr of each mon.ID section."},
 			{"mon_host_override", text(&s.monHostOverride), "The monitors to dial first, in place of mon_host."},

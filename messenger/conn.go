@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/msgr/internal/inline"
+	"github.com/asyncmsgr/msgr/internal/queue"
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/connect"
 	"github.com/asyncmsgr/msgr/messenger/internal/handshake"
@@ -17,7 +18,6 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/link"
 	"github.com/asyncmsgr/msgr/messenger/internal/outbox"
 	"github.com/asyncmsgr/msgr/messenger/internal/poison"
-	"github.com/asyncmsgr/msgr/messenger/internal/queue"
 	"github.com/asyncmsgr/msgr/stack"
 )
 

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/asyncmsgr/msgr/internal/queue"
 	"github.com/asyncmsgr/msgr/messenger/internal/flow"
 	"github.com/asyncmsgr/msgr/messenger/internal/outbox"
-	"github.com/asyncmsgr/msgr/messenger/internal/queue"
 )
 
 // awaitRoom waits until room is set aside for s.

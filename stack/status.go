@@ -13,6 +13,10 @@ type Status struct {
 
 	TCP  *TCPInfo  `json:"tcp_info"` // nil unless the bytes travel by TCP
 	RDMA *RDMAInfo `json:"rdma"`     // nil unless the bytes travel by RDMA
+
+	// Rails is nil unless the socket is striped over several links. The other
+	// fields then describe the rail that carries small messages.
+	Rails *RailsInfo `json:"rails,omitempty"`
 }
 
 // A Cause is a reason why traffic stops.
@@ -38,6 +42,7 @@ const (
 	NetworkSlow            Cause = "network_slow"
 	DialFailing            Cause = "dial_failing"
 	DescriptorsExhausted   Cause = "descriptors_exhausted"
+	RailDown               Cause = "rail_down"
 )
 
 // A Finding is one stall that is going on now.

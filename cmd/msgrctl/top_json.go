@@ -19,6 +19,7 @@ type serviceUpdate struct {
 	FaultInjection string          `json:"fault_injection"`
 	Findings       []stack.Finding `json:"findings"`
 	Peers          []peerUpdate    `json:"peers"`
+	Rails          []railUpdate    `json:"rails,omitempty"`
 }
 
 type peerUpdate struct {
@@ -44,7 +45,7 @@ func newUpdate(services []*service) (u update) {
 	for _, s := range services {
 		one := serviceUpdate{
 			Socket: s.client.Path, Name: s.now.dump.Name, FaultInjection: s.now.dump.FaultInjection,
-			Findings: append([]stack.Finding{}, s.now.findings...), Peers: []peerUpdate{},
+			Findings: append([]stack.Finding{}, s.now.findings...), Peers: []peerUpdate{}, Rails: s.rails(),
 		}
 		if s.now.err != nil {
 			one.Error = s.now.err.Error()

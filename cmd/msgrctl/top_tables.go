@@ -15,7 +15,7 @@ const unknown = "-"
 func topTables(services []*service) []table {
 	var tables []table
 	for _, build := range []func([]*service) table{
-		ratesTable, stallsTable, peersTable, pathsTable, routersTable, sourcesTable, latencyTable, poolsTable,
+		ratesTable, stallsTable, peersTable, pathsTable, railsTable, routersTable, sourcesTable, latencyTable, poolsTable,
 	} {
 		tables = append(tables, build(services))
 	}

@@ -131,6 +131,7 @@ func headline(cause stack.Cause) string {
 		stack.NetworkSlow:            "The network is the limit",
 		stack.DialFailing:            "A peer cannot be dialled",
 		stack.DescriptorsExhausted:   "This process has run out of descriptors",
+		stack.RailDown:               "One of the links to a peer is out of use",
 	}[cause], "Traffic has stopped")
 }
 

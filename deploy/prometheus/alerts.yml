@@ -180,6 +180,17 @@ groups:
             Look for a slow or crowded link.
             `msgrctl why SOCKET` on that host gives the peer and the numbers.
 
+      - alert: MsgrRailDown
+        expr: msgr_stalls{cause="rail_down"} > 0
+        for: 10s
+        labels:
+          severity: warning
+        annotations:
+          summary: 'A rail of {{ $labels.instance }} is out of use'
+          description: >-
+            Traffic goes on over the other rails. Check the cable, the ports and the switch.
+            `msgrctl why SOCKET` on that host gives the two addresses.
+
       - alert: MsgrDialFailing
         expr: msgr_stalls{cause="dial_failing"} > 0
         for: 10s

@@ -39,7 +39,9 @@ tests:
       - {series: 'msgr_stalls{cause="network_losing", instance="stuck"}', values: 0x3 1x5 0x80}
       - {series: 'msgr_stalls{cause="network_losing", instance="blip"}', values: 0x6 1 0x80}
       - {series: 'msgr_stalls{cause="network_slow", instance="stuck"}', values: 0x3 1x5 0x80}
+      - {series: 'msgr_stalls{cause="rail_down", instance="stuck"}', values: 0x3 1x5 0x80}
       - {series: 'msgr_stalls{cause="network_slow", instance="blip"}', values: 0x6 1 0x80}
+      - {series: 'msgr_stalls{cause="rail_down", instance="blip"}', values: 0x6 1 0x80}
       - {series: 'msgr_stalls{cause="dial_failing", instance="stuck"}', values: 0x3 1x5 0x80}
       - {series: 'msgr_stalls{cause="dial_failing", instance="blip"}', values: 0x6 1 0x80}
       - {series: 'msgr_stalls{cause="descriptors_exhausted", instance="stuck"}', values: 0x3 1x5 0x80}
@@ -76,6 +78,7 @@ tests:
           - {labels: '{alertname="MsgrSendBudgetExhausted", cause="send_budget_exhausted", instance="stuck"}', value: 1}
           - {labels: '{alertname="MsgrNetworkLosing", cause="network_losing", instance="stuck"}', value: 1}
           - {labels: '{alertname="MsgrNetworkSlow", cause="network_slow", instance="stuck"}', value: 1}
+          - {labels: '{alertname="MsgrRailDown", cause="rail_down", instance="stuck"}', value: 1}
           - {labels: '{alertname="MsgrDialFailing", cause="dial_failing", instance="stuck"}', value: 1}
           - {labels: '{alertname="MsgrDescriptorsExhausted", cause="descriptors_exhausted", instance="stuck"}', value: 1}
           - {labels: '{alertname="MsgrSessionLost", instance="stuck"}', value: 1}

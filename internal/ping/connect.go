@@ -61,6 +61,7 @@ func (p *probe) resolve(ctx context.Context) bool {
 // socket from one of the handshake. It serves one Messenger.Dial.
 type watchedStack struct {
 	stack.Stack
+	rail          string
 	opened        time.Time
 	local, remote net.Addr // nil until there is a socket
 	status        stack.Status
@@ -68,6 +69,9 @@ type watchedStack struct {
 
 func (w *watchedStack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
 	socket, err := w.Stack.Dial(ctx, addr)
+	if err == nil && w.rail != "" {
+		socket, err = w.redialOnRail(ctx, addr, socket)
+	}
 	if err == nil && w.local == nil {
 		w.opened, w.local, w.remote, w.status = time.Now(), socket.LocalAddr(), socket.RemoteAddr(), socket.Status()
 	}
@@ -114,6 +118,9 @@ func (p *probe) noteSocket(took time.Duration) {
 	if status.Router != "" {
 		route += " through " + status.Router
 	}
+	if p.Rails = railNames(status); len(p.Rails) > 0 {
+		route += ", with rails in " + strings.Join(p.Rails, " and ")
+	}
 	if p.MTU > 0 {
 		route += fmt.Sprintf(", MTU %d", p.MTU)
 	}
@@ -126,7 +133,7 @@ func (p *probe) noteSocket(took time.Duration) {
 }
 
 func (p *probe) noteNoSocket(ctx context.Context, err error) bool {
-	if p.rdma && !p.routed && p.tcpConnects(ctx) {
+	if p.rdma && !p.routed && p.plan.Rail == "" && p.tcpConnects(ctx) {
 		p.note(StepSocket, OK, "TCP connects")
 		return p.note(StepRDMA, Failed, "%s; run msgrctl doctor at both ends", p.cause(err))
 	}

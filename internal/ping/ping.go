@@ -49,6 +49,7 @@ type Plan struct {
 	Duration   time.Duration // the least time for which large messages are sent; small ones get a quarter of it
 	Timeout    time.Duration // for each step, and for each message
 	MustAnswer bool          // the peer is known to run [Handler], so silence is a failure
+	Rail       string        // if set, the one of Figures.Rails that carries everything
 }
 
 // Longest returns the most time that a Run of p can take.
@@ -65,6 +66,8 @@ type Figures struct {
 	MinRTT      float64 `json:"min_rtt_us"` // of small messages: the shortest is that of the path, however busy its ends are
 	BytesPerSec float64 `json:"bytes_per_sec"`
 	Resent      float64 `json:"resent_percent"` // of the TCP segments of large messages
+
+	Rails []string `json:"rails,omitempty"` // named by their subnets
 }
 
 // FellBack reports whether the RDMA stack used TCP.
@@ -106,7 +109,7 @@ func Run(ctx context.Context, cfg *config.Config, st stack.Stack, addr string, p
 	}
 	values := cfg.Values()
 	p := &probe{
-		plan: plan, addr: addr, stack: watchedStack{Stack: st}, answers: make(chan uint64, 1),
+		plan: plan, addr: addr, stack: watchedStack{Stack: st, rail: plan.Rail}, answers: make(chan uint64, 1),
 		rdma: values["ms_type"] == "async+rdma", routed: values["ms_routers"] != "", keyed: options.Security.Keyring != nil,
 	}
 	options.Stack, options.Handler, options.HandshakeTimeout = &p.stack, p.hear, plan.Timeout

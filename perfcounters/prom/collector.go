@@ -102,7 +102,7 @@ func collectFindings(out chan<- prometheus.Metric, findings []stack.Finding) {
 		stack.RxChunksHeld: {}, stack.RxPoolExhausted: {}, stack.NoCredits: {}, stack.CompletionsLate: {},
 		stack.RouterBuffersExhausted: {}, stack.HandshakesPending: {}, stack.Reconnecting: {},
 		stack.CallsUnanswered: {}, stack.RequestsHeld: {}, stack.Deadlock: {}, stack.SendBudgetExhausted: {},
-		stack.NetworkLosing: {}, stack.NetworkSlow: {}, stack.DialFailing: {}, stack.DescriptorsExhausted: {},
+		stack.NetworkLosing: {}, stack.NetworkSlow: {}, stack.DialFailing: {}, stack.DescriptorsExhausted: {}, stack.RailDown: {},
 	}
 	for _, f := range findings {
 		cause := cmp.Or(f.Cause, "unknown")

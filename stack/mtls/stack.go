@@ -6,11 +6,11 @@
 package mtls
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/greet"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -38,8 +38,6 @@ var (
 
 // New returns a Stack on top of under. Closing it closes under.
 func New(under stack.Stack, credentials *Credentials, options Options) *Stack {
-	options.HandshakeTimeout = cmp.Or(max(options.HandshakeTimeout, 0), 10*time.Second)
-	options.MaxHandshakes = cmp.Or(max(options.MaxHandshakes, 0), 1024)
 	return &Stack{under, credentials, options}
 }
 
@@ -63,7 +61,7 @@ func (s *Stack) Listen(ctx context.Context, addr string) (stack.Listener, error)
 	if err != nil {
 		return nil, err
 	}
-	return newListener(s, plain), nil
+	return greet.Listen(greet.Options{Name: "mtls", Timeout: s.options.HandshakeTimeout, MaxHandshakes: s.options.MaxHandshakes, Shake: s.accept}, plain), nil
 }
 
 // Close closes the stack under s.

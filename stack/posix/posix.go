@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/asyncmsgr/msgr/internal/dialfrom"
 	"github.com/asyncmsgr/msgr/internal/hostname"
 	"github.com/asyncmsgr/msgr/internal/spin"
 	"github.com/asyncmsgr/msgr/stack"
@@ -83,8 +84,8 @@ func (s *Stack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
 	defer context.AfterFunc(s.life, cancel)()
 
 	dialer := net.Dialer{Control: s.prepare}
-	if s.options.LocalAddr.IsValid() {
-		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(s.options.LocalAddr, 0))
+	if from := dialfrom.Or(ctx, s.options.LocalAddr); from.IsValid() {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(from, 0))
 	}
 	var conn net.Conn
 	picked, err := hostname.Pick(ctx, addr)

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 
+	"github.com/asyncmsgr/msgr/internal/dialfrom"
 	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
@@ -126,7 +127,7 @@ func (st *Stack) callCeph(ctx context.Context, addr string) (stack.Socket, error
 // routeTo asks the routing table, as a TCP dial would. A UDP socket's connect sends nothing.
 func routeTo(ctx context.Context, from netip.Addr, addr string) (local netip.Addr, remote netip.AddrPort, _ error) {
 	var dialer net.Dialer
-	if from.IsValid() {
+	if from = dialfrom.Or(ctx, from); from.IsValid() {
 		dialer.LocalAddr = net.UDPAddrFromAddrPort(netip.AddrPortFrom(from, 0))
 	}
 	c, err := dialer.DialContext(ctx, "udp", addr)

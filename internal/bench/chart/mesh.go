@@ -17,19 +17,18 @@ import (
 // mostLabels is how many rows have room for their names, and their cells for figures.
 const mostLabels = 32
 
-// Mesh plots each figure of r as a matrix, with senders as rows.
+// Mesh plots each figure of r as a matrix, with senders as rows. Each rail gets a row of matrices.
 func Mesh(path string, r *mesh.Report) error {
-	trip, rate, loss := r.Metrics()
-	metrics := []mesh.Metric{trip, rate}
-	if slices.ContainsFunc(r.Pairs, func(p mesh.Pair) bool { return p.Provider == "tcp" }) {
-		metrics = append(metrics, loss)
-	}
 	var panels []*plot.Plot
-	for _, m := range metrics {
-		panels = append(panels, matrixPanel(r, m))
+	for _, part := range append([]*mesh.Report{r}, r.Rails...) {
+		trip, rate, loss := part.Metrics()
+		panels = append(panels, matrixPanel(part, trip), matrixPanel(part, rate))
+		if slices.ContainsFunc(r.Pairs, func(p mesh.Pair) bool { return p.Provider == "tcp" }) {
+			panels = append(panels, matrixPanel(part, loss))
+		}
 	}
 	cells := vg.Length(max(8, min(len(r.Hosts), mostLabels)))
-	return saveSized(path, panels, len(panels), vg.Point{X: 190 + 26*cells, Y: 100 + 20*cells})
+	return saveSized(path, panels, len(panels)/(1+len(r.Rails)), vg.Point{X: 190 + 26*cells, Y: 100 + 20*cells})
 }
 
 func matrixPanel(r *mesh.Report, m mesh.Metric) *plot.Plot {

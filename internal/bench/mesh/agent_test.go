@@ -66,9 +66,9 @@ func TestAgentDialsOnlyWhatItMay(t *testing.T) {
 		"another range":   {ask(elsewhere, target.addr, quick()), "outside"},
 		"by name":         {ask(elsewhere, "localhost"+port, quick()), "outside"},
 		"written as IPv6": {ask(elsewhere, "[::ffff:127.0.0.1]"+port, quick()), "outside"},
-		"too large":       {ask(open, target.addr, Test{maxSize + 1, 1, 1}), "--size"},
-		"too long":        {ask(open, target.addr, Test{minSize, time.Hour, 1}), "--duration"},
-		"too patient":     {ask(open, target.addr, Test{minSize, 1, time.Hour}), "--timeout"},
+		"too large":       {ask(open, target.addr, Test{Size: maxSize + 1, Duration: 1, Timeout: 1}), "--size"},
+		"too long":        {ask(open, target.addr, Test{Size: minSize, Duration: time.Hour, Timeout: 1}), "--duration"},
+		"too patient":     {ask(open, target.addr, Test{Size: minSize, Duration: 1, Timeout: time.Hour}), "--timeout"},
 		"a long order":    {ask(open, strings.Repeat("a", maxControlSize), quick()), "malformed"},
 	} {
 		if tt.got.OK || tt.got.FailedStep != stepOrder || !strings.Contains(tt.got.Error, tt.want) {

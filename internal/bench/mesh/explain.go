@@ -22,6 +22,7 @@ type Finding struct {
 	Cause  Cause    `json:"cause"`
 	Hosts  []string `json:"hosts"` // one host; the two ends of a link; or none, if no part stands out
 	Detail string   `json:"detail"`
+	Rail   string   `json:"rail,omitempty"`
 }
 
 // An inquiry accounts for the bad pairs with as few findings as it can.
@@ -51,7 +52,7 @@ func (r *Report) explain(absent map[string]error) {
 }
 
 func (q *inquiry) blame(host string, cause Cause, detail string) {
-	q.Findings = append(q.Findings, Finding{cause, []string{host}, detail})
+	q.Findings = append(q.Findings, Finding{Cause: cause, Hosts: []string{host}, Detail: detail})
 	if !slices.Contains(q.Suspects, host) {
 		q.Suspects = append(q.Suspects, host)
 	}
@@ -102,7 +103,7 @@ func (q *inquiry) blameLinks(s symptom) {
 	bad := filter(q.open, s.shows)
 	widespread := len(bad) > len(q.Hosts)
 	if widespread {
-		q.Findings = append(q.Findings, Finding{s.cause, []string{}, fmt.Sprintf("%d of %d pairs: %s", len(bad), len(q.open), s.describe(bad))})
+		q.Findings = append(q.Findings, Finding{Cause: s.cause, Hosts: []string{}, Detail: fmt.Sprintf("%d of %d pairs: %s", len(bad), len(q.open), s.describe(bad))})
 	}
 	q.open = slices.DeleteFunc(q.open, s.shows)
 	for !widespread && len(bad) > 0 {
@@ -112,7 +113,7 @@ func (q *inquiry) blameLinks(s symptom) {
 		if len(link) > 1 {
 			ways = "both ways"
 		}
-		q.Findings = append(q.Findings, Finding{s.cause, []string{from, to}, ways + ": " + s.describe(link)})
+		q.Findings = append(q.Findings, Finding{Cause: s.cause, Hosts: []string{from, to}, Detail: ways + ": " + s.describe(link)})
 		bad = slices.DeleteFunc(bad, onLink)
 	}
 }

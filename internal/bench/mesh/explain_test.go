@@ -3,6 +3,7 @@ package mesh
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -90,7 +91,7 @@ func TestRetestsClearNoiseAndStopAtProof(t *testing.T) {
 		tests++
 		return truth.Pair(strings.Index(hosts, p.From), strings.Index(hosts, p.To)).Result
 	}, func(int, int) {})
-	if want := enoughProof + 3; tests != want || !slices.Equal(r.Pairs, truth.Pairs) {
+	if want := enoughProof + 3; tests != want || !reflect.DeepEqual(r.Pairs, truth.Pairs) {
 		t.Errorf("got %d retests, want %d, and\n%s\nwant\n%s", tests, want, r, truth)
 	}
 }

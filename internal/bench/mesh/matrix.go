@@ -12,13 +12,15 @@ import (
 // String lays r out for a terminal: a matrix for each figure, and then the findings.
 func (r *Report) String() string {
 	var out strings.Builder
-	trip, rate, loss := r.Metrics()
-	metrics := []Metric{trip, rate}
-	if slices.ContainsFunc(r.Pairs, loss.Bad) {
-		metrics = append(metrics, loss)
-	}
-	for _, m := range metrics {
-		fmt.Fprintf(&out, "%s\n%s\n", m.Title, r.matrix(m))
+	for _, part := range append([]*Report{r}, r.Rails...) {
+		trip, rate, loss := part.Metrics()
+		metrics := []Metric{trip, rate}
+		if slices.ContainsFunc(part.Pairs, loss.Bad) {
+			metrics = append(metrics, loss)
+		}
+		for _, m := range metrics {
+			fmt.Fprintf(&out, "%s\n%s\n", m.Title, part.matrix(m))
+		}
 	}
 	fmt.Fprintln(&out, report.Printable(r.summary()))
 	for _, f := range r.Findings {
@@ -82,11 +84,20 @@ func (r *Report) summary() string {
 
 // String returns f as one line.
 func (f Finding) String() string {
+	cause := string(f.Cause) + onRail(f.Rail)
 	switch len(f.Hosts) {
 	case 0:
-		return fmt.Sprintf("No one host or link (%s): %s", f.Cause, f.Detail)
+		return fmt.Sprintf("No one host or link (%s): %s", cause, f.Detail)
 	case 1:
-		return fmt.Sprintf("Host %s (%s): %s", f.Hosts[0], f.Cause, f.Detail)
+		return fmt.Sprintf("Host %s (%s): %s", f.Hosts[0], cause, f.Detail)
 	}
-	return fmt.Sprintf("Link from %s to %s (%s): %s", f.Hosts[0], f.Hosts[1], f.Cause, f.Detail)
+	return fmt.Sprintf("Link from %s to %s (%s): %s", f.Hosts[0], f.Hosts[1], cause, f.Detail)
+}
+
+// onRail returns the end of a phrase. A rail's name comes from a host.
+func onRail(rail string) string {
+	if rail == "" {
+		return ""
+	}
+	return " on rail " + report.Printable(rail)
 }

@@ -43,6 +43,7 @@ type Test struct {
 	Size     int           `json:"size"` // of a large message
 	Duration time.Duration `json:"duration_ns"`
 	Timeout  time.Duration `json:"timeout_ns"`
+	Rail     string        `json:"rail,omitempty"` // if set, no other is used
 }
 
 // Check says what is wrong with t, in the terms of msgr-bench's flags.
@@ -59,7 +60,7 @@ func (t Test) Check() error {
 }
 
 func (t Test) plan() ping.Plan {
-	return ping.Plan{Size: t.Size, Count: 3, Duration: t.Duration, Timeout: t.Timeout, MustAnswer: true}
+	return ping.Plan{Size: t.Size, Count: 3, Duration: t.Duration, Timeout: t.Timeout, MustAnswer: true, Rail: t.Rail}
 }
 
 // An order tells a host to test another. With no Target, it only asks whether the host takes orders.

@@ -66,7 +66,7 @@ func FuzzOrder(f *testing.F) {
 	f.Add([]byte(`{"version":1,"target":"a:1","size":1024,"duration_ns":1,"timeout_ns":1}`))
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		o, err := parseOrder(encoded)
-		most := Test{maxSize, maxDuration, maxTimeout}.plan().Longest()
+		most := Test{Size: maxSize, Duration: maxDuration, Timeout: maxTimeout}.plan().Longest()
 		if longest := o.plan().Longest(); err == nil && (o.Size > maxSize || longest <= 0 || longest > most) {
 			t.Errorf("took %+v, which is past the limits", o)
 		}

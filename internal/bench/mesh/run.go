@@ -26,11 +26,15 @@ type Pair struct {
 
 // A Report is the outcome of a Run.
 type Report struct {
+	Rail     string    `json:"rail,omitempty"` // the one that was used, in a member of Rails
 	Hosts    []string  `json:"hosts"`
 	Size     int       `json:"size"`
 	Pairs    []Pair    `json:"pairs"` // by From and then To, in the order of Hosts
 	Suspects []string  `json:"suspects"`
 	Findings []Finding `json:"findings"`
+
+	// Rails has the same test on each rail alone. Suspects and Findings include theirs.
+	Rails []*Report `json:"rails,omitempty"`
 
 	// usual are the pairs before any retest, whose medians all are judged by. A pair does
 	// better alone, so later medians would make those that were not retested look slow.
@@ -46,11 +50,14 @@ func (r *Report) Pair(from, to int) *Pair {
 }
 
 // Err says how many pairs failed, if any did.
-func (r *Report) Err() error {
+func (r *Report) Err() (err error) {
 	if failed := len(filter(r.Pairs, Pair.failed)); failed > 0 {
-		return fmt.Errorf("%d of %d pairs failed", failed, len(r.Pairs))
+		err = fmt.Errorf("%d of %d pairs failed%s", failed, len(r.Pairs), onRail(r.Rail))
 	}
-	return nil
+	for _, rail := range r.Rails {
+		err = errors.Join(err, rail.Err())
+	}
+	return err
 }
 
 func newReport(hosts []string, size int) *Report {
@@ -74,10 +81,46 @@ type sender struct {
 // Run has each of hosts test every other, and tells progress how many tests are done, of how many.
 // It leaves its Conns for m's Close. It fails only if ctx ends.
 func Run(ctx context.Context, m *messenger.Messenger, hosts []string, test Test, progress func(done, total int)) (*Report, error) {
+	progress(0, len(hosts)*(len(hosts)-1))
+	senders := make([]sender, len(hosts))
+	forEach(len(hosts), func(i int) { senders[i].conn, senders[i].err = enlist(ctx, m, hosts[i], test) })
+	report := testAll(ctx, senders, hosts, test, progress)
+	for _, test.Rail = range report.railNames() {
+		report.addRail(testAll(ctx, senders, hosts, test, progress))
+	}
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return report, nil
+}
+
+// railNames returns every rail that some pair has, up to a number that no fabric reaches.
+func (r *Report) railNames() (names []string) {
+	const most = 64
+	for _, p := range r.Pairs {
+		names = append(names, p.Rails...)
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	return names[:min(len(names), most)]
+}
+
+func (r *Report) addRail(rail *Report) {
+	r.Rails = append(r.Rails, rail)
+	for _, f := range rail.Findings {
+		f.Rail = rail.Rail
+		r.Findings = append(r.Findings, f)
+	}
+	for _, host := range rail.Suspects {
+		if !slices.Contains(r.Suspects, host) {
+			r.Suspects = append(r.Suspects, host)
+		}
+	}
+}
+
+func testAll(ctx context.Context, senders []sender, hosts []string, test Test, progress func(done, total int)) *Report {
 	n, report := len(hosts), newReport(hosts, test.Size)
-	progress(0, len(report.Pairs))
-	senders := make([]sender, n)
-	forEach(n, func(i int) { senders[i].conn, senders[i].err = enlist(ctx, m, hosts[i], test) })
+	report.Rail = test.Rail
 
 	// In a round each host sends to one and receives from one, so no two tests share a direction of a host's link.
 	for round := 1; round < n && ctx.Err() == nil; round++ {
@@ -90,16 +133,13 @@ func Run(ctx context.Context, m *messenger.Messenger, hosts []string, test Test,
 
 	report.usual = slices.Clone(report.Pairs)
 	report.retest(func(p Pair) Result { return senders[slices.Index(hosts, p.From)].test(ctx, p.To, test) }, progress)
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
 
 	absent := map[string]error{}
 	for i, s := range senders {
 		absent[hosts[i]] = s.err
 	}
 	report.explain(absent)
-	return report, nil
+	return report
 }
 
 // retest takes the pairs that stand out, one at a time. The other tests of its round,

@@ -26,9 +26,9 @@ type Metric struct {
 
 // Metrics returns the round trip, the throughput and the loss, each judged against r's own median.
 func (r *Report) Metrics() (trip, rate, loss Metric) {
-	trip = Metric{Title: "Shortest round trip of 64 B, µs", Of: func(p Pair) float64 { return p.MinRTT }}
-	rate = Metric{Title: "Throughput of " + load.FormatSize(r.Size) + " messages, MB/s", Of: func(p Pair) float64 { return p.BytesPerSec / 1e6 }}
-	loss = Metric{Title: "TCP segments resent, %", Of: func(p Pair) float64 { return p.Resent }}
+	trip = Metric{Title: "Shortest round trip of 64 B" + onRail(r.Rail) + ", µs", Of: func(p Pair) float64 { return p.MinRTT }}
+	rate = Metric{Title: "Throughput of " + load.FormatSize(r.Size) + " messages" + onRail(r.Rail) + ", MB/s", Of: func(p Pair) float64 { return p.BytesPerSec / 1e6 }}
+	loss = Metric{Title: "TCP segments resent" + onRail(r.Rail) + ", %", Of: func(p Pair) float64 { return p.Resent }}
 	usualTrip, usualRate := trip.median(r.usual), rate.median(r.usual)
 	trip.Bad = func(p Pair) bool { return p.OK && trip.Of(p) > max(slowFactor*usualTrip, usualTrip+slowMicros) }
 	rate.Bad = func(p Pair) bool { return p.OK && rate.Of(p) < usualRate/slowFactor }

@@ -14,12 +14,14 @@ func TestImportsPointDown(t *testing.T) {
 	mustNotReach := map[string][]string{
 		"config":       {"cmd", "rpc"},
 		"cephmon":      {"cmd", "rpc", "config", "admin", "stack/rdma", "stack/router"},
-		"messenger":    {"cmd", "rpc", "config", "admin", "cephmon", "stack/mtls", "stack/rdma", "stack/router"},
+		"messenger":    {"cmd", "rpc", "config", "admin", "cephmon", "stack/mtls", "stack/rails", "stack/rdma", "stack/router"},
 		"admin":        {"cmd", "rpc", "config", "messenger", "stack/posix", "stack/rdma", "stack/router"},
 		"stack":        {"cmd", "rpc", "config", "admin", "messenger"},
-		"stack/posix":  {"cephx", "stack/mtls"},
-		"stack/rdma":   {"cephx", "stack/mtls"},
-		"stack/mtls":   {"cephx", "stack/posix", "stack/rdma", "stack/router"},
+		"stack/posix":  {"cephx", "stack/mtls", "stack/rails"},
+		"stack/rdma":   {"cephx", "stack/mtls", "stack/rails"},
+		"stack/mtls":   {"cephx", "stack/posix", "stack/rails", "stack/rdma", "stack/router"},
+		"stack/rails":  {"cephx", "stack/mtls", "stack/posix", "stack/rdma", "stack/router"},
+		"stack/router": {"stack/rails"},
 		"perfcounters": {"cmd", "rpc", "config", "admin", "messenger", "stack/posix", "stack/rdma", "stack/router"},
 		"cephx":        {"cmd", "rpc", "config", "admin", "messenger", "stack"},
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"container/heap"
 
-	"github.com/asyncmsgr/msgr/messenger/internal/queue"
+	"github.com/asyncmsgr/msgr/internal/queue"
 )
 
 // A claim is one Account's wait for memory. Its Budget's lock guards it.

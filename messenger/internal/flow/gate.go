@@ -1,6 +1,6 @@
 package flow
 
-import "github.com/asyncmsgr/msgr/messenger/internal/queue"
+import "github.com/asyncmsgr/msgr/internal/queue"
 
 // A Gate bounds what is queued in one lane of a Conn. Senders that find it full
 // wait in turn, and each is woken once, when its room has been set aside.

@@ -3,7 +3,7 @@ package flow
 import (
 	"time"
 
-	"github.com/asyncmsgr/msgr/messenger/internal/queue"
+	"github.com/asyncmsgr/msgr/internal/queue"
 )
 
 const (

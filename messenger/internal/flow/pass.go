@@ -1,6 +1,6 @@
 package flow
 
-import "github.com/asyncmsgr/msgr/messenger/internal/queue"
+import "github.com/asyncmsgr/msgr/internal/queue"
 
 // MostDepth is the longest chain of handlers that passes can tell apart.
 const MostDepth = 3

@@ -4,10 +4,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/queue"
 	"github.com/asyncmsgr/msgr/messenger/internal/flow"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 	"github.com/asyncmsgr/msgr/messenger/internal/poison"
-	"github.com/asyncmsgr/msgr/messenger/internal/queue"
 	"github.com/asyncmsgr/msgr/stack"
 )
 

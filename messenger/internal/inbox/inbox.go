@@ -13,9 +13,9 @@ import (
 	"math"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/queue"
 	"github.com/asyncmsgr/msgr/messenger/internal/flow"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
-	"github.com/asyncmsgr/msgr/messenger/internal/queue"
 )
 
 // An Inbox is the receiving side of a session.

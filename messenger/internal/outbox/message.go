@@ -4,9 +4,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/queue"
 	"github.com/asyncmsgr/msgr/messenger/internal/flow"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
-	"github.com/asyncmsgr/msgr/messenger/internal/queue"
 	"github.com/asyncmsgr/msgr/stack"
 )
 

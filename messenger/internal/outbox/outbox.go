@@ -15,10 +15,10 @@ import (
 	"math"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/queue"
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 	"github.com/asyncmsgr/msgr/messenger/internal/flow"
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
-	"github.com/asyncmsgr/msgr/messenger/internal/queue"
 )
 
 // An Outbox is the sending side of a session.

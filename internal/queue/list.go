@@ -1,4 +1,4 @@
-// Package queue has the two queues that the messenger's parts are made of.
+// Package queue has a ring and a linked list.
 // Neither allocates for an item, and neither has a lock.
 package queue
 

@@ -1,0 +1,79 @@
+package rails
+
+import (
+	"math"
+	"time"
+
+	"github.com/asyncmsgr/msgr/stack/rails/internal/wire"
+)
+
+const (
+	rangeTime  = 2 * time.Millisecond   // what one range should take to send
+	queueTime  = 20 * time.Millisecond  // what may wait in a link, besides two round trips
+	memory     = 100 * time.Millisecond // of sending, that a rate is taken over
+	staleAfter = time.Second
+
+	leastInFlight = 128 << 10
+
+	// A link of which nothing is known is taken for one of about 1 Gbit/s.
+	guessBytes, guessTime = 16 << 10, 125 * time.Microsecond
+)
+
+// A pace learns a link's rate: the bytes acknowledged, over the time for which
+// some were in flight. Each link is kept equally far behind, so that ranges
+// arrive nearly in order and the slowest link holds up no other.
+type pace struct {
+	inFlight int
+
+	bytes     int
+	busy      time.Duration
+	lastAck   time.Duration
+	roundTrip time.Duration // the shortest
+}
+
+// in returns how many bytes the link delivers in d.
+func (p *pace) in(d time.Duration) int {
+	return int(min(float64(p.bytes+guessBytes)*float64(d)/float64(p.busy+guessTime), maxWindow))
+}
+
+// untried reports whether far more is in flight than the rate was measured on.
+// A burst that a shaper lets through must not be answered by a flood.
+func (p *pace) untried() bool { return p.inFlight >= leastInFlight+2*p.bytes }
+
+// arrival returns the seconds until size more bytes would have been delivered.
+func (p *pace) arrival(size int) float64 {
+	if p.untried() {
+		return math.Inf(1)
+	}
+	return float64(p.inFlight+min(size, leadBacklog)) * (p.busy + guessTime).Seconds() / float64(p.bytes+guessBytes)
+}
+
+func (p *pace) hasRoom() bool {
+	return !p.untried() && p.inFlight < max(leastInFlight, p.in(queueTime+2*p.roundTrip))
+}
+
+// cut returns the size of the next range of left bytes. It leaves no crumb, such as a checksum, for a range of its own.
+func (p *pace) cut(left int) int {
+	size := min(max(min(p.in(rangeTime), p.bytes), bulk), wire.MaxRange-tiny)
+	if left <= size+tiny {
+		return left
+	}
+	return size
+}
+
+func (p *pace) delivered(bytes int, firstSent, now time.Duration) {
+	if took := now - firstSent; p.roundTrip == 0 || took < p.roundTrip {
+		p.roundTrip = took
+	}
+	p.bytes, p.busy, p.lastAck = p.bytes+bytes, p.busy+now-max(firstSent, p.lastAck), now
+	if p.busy > max(memory, 8*p.roundTrip) {
+		p.bytes, p.busy = p.bytes/2, p.busy/2
+	}
+}
+
+// forgetIfStale gives an unused link a new start. One that was slow once would never be tried again.
+func (p *pace) forgetIfStale(now time.Duration) {
+	if p.inFlight < bulk && now-p.lastAck > staleAfter {
+		*p = pace{inFlight: p.inFlight, lastAck: now}
+	}
+}
