@@ -197,6 +197,7 @@ func TestALosslessPolicyCarriesCallsAcrossACut(t *testing.T) {
 
 func TestARollingRestartFailsNoCall(t *testing.T) {
 	onEachStack(t, func(w *world) {
+		w.listen = "127.0.54.1" // no other test's socket takes a port here during a restart
 		var ran, done atomic.Int64
 		service := stub{unary: func(_ context.Context, r *request) (*response, error) {
 			ran.Add(1)

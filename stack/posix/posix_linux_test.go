@@ -46,14 +46,18 @@ func TestCloseEndsADialPastTheBacklog(t *testing.T) {
 	_, l := listen(t, posix.Options{Backlog: 1})
 	dialer := posix.New(posix.Options{})
 	defer dialer.Close()
-	for waiting := 0; ; waiting++ {
+	for waiting, start := 0, time.Now(); ; {
 		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 		_, err := dialer.Dial(ctx, l.Addr().String())
 		cancel()
-		if err != nil && waiting >= 2 { // Linux admits one more than the backlog
+		if err == nil {
+			waiting++
+		} else if timeout, ok := errors.AsType[net.Error](err); !ok || !timeout.Timeout() {
+			t.Fatal(err)
+		} else if waiting >= 2 { // Linux admits one more than the backlog
 			break
 		}
-		if waiting > 20 {
+		if waiting > 20 || time.Since(start) > testenv.Patience {
 			t.Fatalf("%d connections wait in a backlog of 1", waiting)
 		}
 	}

@@ -124,7 +124,8 @@ func TestEachStallIsExplainedUntilItClears(t *testing.T) {
 	}
 }
 
-func fullLoadIsNoFinding(t *testing.T, on fabric) {
+// fullLoadIsNoFinding has a writer that never rests, and a reader that pauses after each round.
+func fullLoadIsNoFinding(t *testing.T, on fabric, pause time.Duration) {
 	l := on.link(t, Options{})
 	small, large := pattern(60<<10), pattern(1<<20)
 	go func() {
@@ -132,16 +133,24 @@ func fullLoadIsNoFinding(t *testing.T, on fabric) {
 			_, err = l.near.WriteBuffers(stack.Buffers{stack.Borrow(small), stack.Borrow(large)})
 		}
 	}()
-	for start := time.Now(); time.Since(start) < 3*stream.StallAge/2; {
+	start := time.Now()
+	for previous := start; time.Since(start) < 3*stream.StallAge/2; time.Sleep(pause) {
+		round := time.Now()
 		mustBorrow(t, l.far, 4<<20).Release()
-		if found := append(l.a.Diagnose(), l.b.Diagnose()...); len(found) > 0 {
+		// If the machine held the traffic up for that long, a finding is the truth.
+		if found := append(l.a.Diagnose(), l.b.Diagnose()...); len(found) > 0 && time.Since(previous) < stream.StallAge {
 			t.Fatalf("got %+v, want nothing", found)
 		}
+		previous = round
 	}
 	l.far.Close()
 }
 
-func TestFullLoadIsNoFinding(t *testing.T) { eachFabric(t, fullLoadIsNoFinding) }
+func TestFullLoadIsNoFinding(t *testing.T) {
+	t.Parallel()
+	runSimulated(t, "fake", func(t *testing.T, on fabric) { fullLoadIsNoFinding(t, on, stream.StallAge/10) })
+	t.Run("shm", func(t *testing.T) { fullLoadIsNoFinding(t, onShm, 0) })
+}
 
 func TestLoanEndsAShortageOfChunks(t *testing.T) {
 	l := onFake(fake.Config{}).link(t, Options{BufferSize: 1 << 10, PeerCredits: 8, ReceiveBuffers: 16})

@@ -84,15 +84,23 @@ func TestDialerSaysWhatTheListenerIs(t *testing.T) {
 		"the same in the ceph dialect": {DialectCeph, greetAndEcho(banner), "a messenger on plain TCP"},
 		"an echo":                      {DialectNative, greetAndEcho(""), "not on the RDMA stack"},
 		"one that hangs up":            {DialectNative, func(net.Conn) {}, "ms_async_rdma_dialect=ceph"},
-		"one that stays silent":        {DialectNative, func(c net.Conn) { _ = readError(c) }, "ms_async_rdma_dialect=ceph"},
 	} {
-		a := fakeNode(t, fake.New(), Options{Dialect: tt.dialect, HandshakeTimeout: 2 * time.Second})
+		a := fakeNode(t, fake.New(), Options{Dialect: tt.dialect})
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			_, err := a.Dial(t.Context(), plainServer(t, tt.serve))
 			wantErrorText(t, err, tt.want)
 		})
 	}
+	runSimulated(t, "one that stays silent", func(t *testing.T, on fabric) {
+		a, b := on(t, Options{}, Options{})
+		silent, err := b.tcp.Listen(t.Context(), b.addr)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = a.Dial(t.Context(), silent.Addr().String())
+		wantErrorText(t, err, "ms_async_rdma_dialect=ceph")
+	})
 }
 
 func TestOneListenerTakesBothDialectsAndPlainTCP(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"go.uber.org/goleak"
 
@@ -18,10 +19,12 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
+	"github.com/asyncmsgr/msgr/stack/stacktest"
 )
 
 func TestMain(m *testing.M) {
 	serveIfChild()
+	testenv.RunAtOnce(16)
 	goleak.VerifyTestMain(withEveryCounterMoved{m})
 }
 
@@ -135,6 +138,31 @@ func onFakes(dialing, listening fake.Config) fabric {
 		})
 		return fakeNode(t, host, dialer), fakeNode(t, host.Peer(listening), listener)
 	}
+}
+
+// simulate runs test under a fake clock, on fake devices whose TCP is in memory.
+// Time passes only while every goroutine waits, so a busy machine makes no timeout fire.
+func simulate(t *testing.T, config fake.Config, test func(*testing.T, fabric)) {
+	synctest.Test(t, func(t *testing.T) {
+		network := stacktest.NewNetwork(0)
+		test(t, func(t testing.TB, dialer, listener Options) (a, b *node) {
+			dialer.Polling, listener.Polling = -1, -1 // a spin would stop the clock
+			a, b = onFake(config)(t, dialer, listener)
+			for _, n := range []*node{a, b} {
+				n.tcp.Close()
+				n.tcp = network.Host("127.0.0.1")
+			}
+			return a, b
+		})
+	})
+}
+
+// simulatedTCP is the provider of a connection that has fallen back, under simulate.
+const simulatedTCP = "memory"
+
+// runSimulated is simulate in a subtest.
+func runSimulated(t *testing.T, name string, test func(*testing.T, fabric)) {
+	t.Run(name, func(t *testing.T) { simulate(t, fake.Config{}, test) })
 }
 
 func onShm(t testing.TB, dialer, listener Options) (a, b *node) {

@@ -30,7 +30,7 @@ func TestLabSameAsOnShm(t *testing.T) {
 		{"both close", bothEndsCloseWithOffersPending},
 		{"killed peer", killedPeerFreesEverything},
 		{"stopped peer", func(t *testing.T, on fabric) { stoppedPeerTimesOut(t, on, timeout) }},
-		{"slow reader", func(t *testing.T, on fabric) { slowReaderIsBackPressure(t, on, timeout) }},
+		{"slow reader", func(t *testing.T, on fabric) { slowReaderIsBackPressure(t, on, timeout, 2*timeout) }},
 		{"cut handshake", func(t *testing.T, on fabric) { cutHandshakeLeaksNothing(t, on, 13) }},
 		{"close at any moment", func(t *testing.T, on fabric) { closeAtAnyMoment(t, on, 3) }},
 		{"wake-ups", func(t *testing.T, on fabric) { noWakeUpIsLost(t, on, 100) }},

@@ -170,16 +170,17 @@ func TestSlowRegistrationStopsNoTraffic(t *testing.T) {
 }
 
 func TestSlowHandshakeThatFailsGivesPinnedMemoryBack(t *testing.T) {
-	t.Parallel()
-	o := Options{HandshakeTimeout: testenv.Patience}
-	a, b := onFake(fake.Config{})(t, o, o)
-	b.setup.NewEnd = func(control stack.Socket, provider string, window int) (setup.End, error) {
-		time.Sleep(trimEvery + 2*longestTick) // the dialer's watchdog finds nothing to trim, and sleeps
-		return b.newSocket(control, provider, window)
-	}
-	a.host.FailCall(fake.Connect, 1)
-	if _, err := a.Dial(t.Context(), b.listen().Addr().String()); !errors.Is(err, fake.ErrInjected) {
-		t.Fatalf("got %v, want the injected fault", err)
-	}
-	testenv.Eventually(t, "only the send pool's first slab to be left", func() bool { return a.host.Pinned() == chunk.SmallestSlab })
+	simulate(t, fake.Config{}, func(t *testing.T, on fabric) {
+		o := Options{HandshakeTimeout: testenv.Patience}
+		a, b := on(t, o, o)
+		b.setup.NewEnd = func(control stack.Socket, provider string, window int) (setup.End, error) {
+			time.Sleep(trimEvery + 2*longestTick) // the dialer's watchdog finds nothing to trim, and sleeps
+			return b.newSocket(control, provider, window)
+		}
+		a.host.FailCall(fake.Connect, 1)
+		if _, err := a.Dial(t.Context(), b.listen().Addr().String()); !errors.Is(err, fake.ErrInjected) {
+			t.Fatalf("got %v, want the injected fault", err)
+		}
+		testenv.Eventually(t, "only the send pool's first slab to be left", func() bool { return a.host.Pinned() == chunk.SmallestSlab })
+	})
 }

@@ -130,7 +130,10 @@ func stoppedPeerTimesOut(t *testing.T, on fabric, timeout time.Duration) {
 	}
 }
 
-func TestStoppedPeerTimesOut(t *testing.T) { stoppedPeerTimesOut(t, onShm, 500*time.Millisecond) }
+func TestStoppedPeerTimesOut(t *testing.T) {
+	t.Parallel()
+	stoppedPeerTimesOut(t, onShm, 500*time.Millisecond)
+}
 
 func killedPeerFreesEverything(t *testing.T, on fabric) {
 	a, s, child := dialChild(t, on, "echo", Options{})

@@ -23,11 +23,9 @@ var deadPaths = map[string]struct {
 }
 
 func TestDeadPathIsNamedWithItsLikelyCauses(t *testing.T) {
-	t.Parallel()
 	for name, tt := range deadPaths {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			a, b := onFake(fake.Config{})(t, Options{HandshakeTimeout: 5 * time.Second}, Options{})
+		runSimulated(t, name, func(t *testing.T, on fabric) {
+			a, b := on(t, Options{HandshakeTimeout: 5 * time.Second}, Options{})
 			tt.kill(a.host, b.host)
 			_, err := a.Dial(t.Context(), b.listen().Addr().String())
 			wantErrorText(t, err, append(tt.words, "the RDMA path from fake0/1 to GID fd00::1 over RoCE v2", "ms_async_rdma_fallback=true")...)
@@ -40,17 +38,15 @@ func TestDeadPathIsNamedWithItsLikelyCauses(t *testing.T) {
 }
 
 func TestDeadPathFallsBackAndIsRemembered(t *testing.T) {
-	t.Parallel()
 	for name, tt := range deadPaths {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			a, b := onFake(fake.Config{})(t, Options{Fallback: true}, Options{Fallback: true})
+		runSimulated(t, name, func(t *testing.T, on fabric) {
+			a, b := on(t, Options{Fallback: true}, Options{Fallback: true})
 			tt.kill(a.host, b.host)
 			listener := b.listen()
 			for range 3 {
 				near, far := a.dial(listener)
 				transfer(t, near, far, pattern(100))
-				if got := far.Status(); got.Provider != "tcp" || !strings.Contains(got.Reason, "the RDMA path") {
+				if got := far.Status(); got.Provider != simulatedTCP || !strings.Contains(got.Reason, "the RDMA path") {
 					t.Errorf("got %+v, want tcp because of the path", got)
 				}
 			}
@@ -72,12 +68,13 @@ func TestDeadPathIsTriedAgainIfNothingElseWorks(t *testing.T) {
 }
 
 func TestCallThatNeverComesFallsBack(t *testing.T) {
-	t.Parallel()
-	o := Options{Fallback: true, HandshakeTimeout: 4 * time.Second}
-	a, b := onFake(fake.Profiles()["iWARP"])(t, o, o)
-	a.host.FailCall(fake.Resolve, 1)
-	near, _ := a.dial(b.listen())
-	if got := near.Status(); got.Provider != "tcp" || !strings.Contains(got.Reason, "over iWARP") {
-		t.Errorf("got %+v, want tcp because of the path", got)
-	}
+	simulate(t, fake.Profiles()["iWARP"], func(t *testing.T, on fabric) {
+		o := Options{Fallback: true, HandshakeTimeout: 4 * time.Second}
+		a, b := on(t, o, o)
+		a.host.FailCall(fake.Resolve, 1)
+		near, _ := a.dial(b.listen())
+		if got := near.Status(); got.Provider != simulatedTCP || !strings.Contains(got.Reason, "over iWARP") {
+			t.Errorf("got %+v, want tcp because of the path", got)
+		}
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
@@ -46,7 +47,7 @@ func TestBlockedLoggerStopsNoTraffic(t *testing.T) {
 	l := onFake(fake.Config{NoExport: true}).link(t, Options{})
 	unblock := l.a.blockLog()
 	defer unblock()
-	watch := time.AfterFunc(10*time.Second, unblock)
+	watch := time.AfterFunc(testenv.Patience, unblock)
 	transfer(t, l.near, l.far, pattern(1<<20))
 	if !watch.Stop() {
 		t.Error("the write waited for its warning to be logged")

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/asyncmsgr/msgr/internal/test/survey"
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/stack"
 )
 
@@ -68,7 +69,7 @@ func TestWorkersShareNothingOnTheWayOfAMessage(t *testing.T) {
 			}
 			unlock := others.LockAll()
 			defer unlock()
-			watch := time.AfterFunc(30*time.Second, unlock)
+			watch := time.AfterFunc(testenv.Patience, unlock)
 			if l.run(100); !watch.Stop() {
 				t.Error("a message waited for a lock outside its worker")
 			}

@@ -23,6 +23,7 @@ import (
 
 	"github.com/asyncmsgr/msgr/internal/ratelog"
 	"github.com/asyncmsgr/msgr/perfcounters"
+	"github.com/asyncmsgr/msgr/stack"
 	"github.com/asyncmsgr/msgr/stack/posix"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/clock"
@@ -42,7 +43,7 @@ type Stack struct {
 	log       *slog.Logger
 	warnings  ratelog.Limiter
 	providers []provider
-	tcp       *posix.Stack
+	tcp       stack.Stack
 	setup     setup.Config
 	clock     clock.Clock
 	workers   []*worker

@@ -10,6 +10,7 @@ import (
 
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs/fake"
 )
 
@@ -40,11 +41,9 @@ func wantTimeout(t *testing.T, n *node, s stack.Socket, err error, queue Queue) 
 }
 
 func TestSendStuckInEachQueue(t *testing.T) {
-	t.Parallel()
 	o := Options{Timeout: shortTimeout, BufferSize: 1 << 10, PeerCredits: 8}
-	t.Run("peer_credits", func(t *testing.T) {
-		t.Parallel()
-		l := onFake(fake.Config{}).link(t, o)
+	runSimulated(t, "peer_credits", func(t *testing.T, on fabric) {
+		l := on.link(t, o)
 		defer l.b.host.Freeze()()
 		start := time.Now()
 		_, err := l.near.Write(pattern(9 << 10))
@@ -57,11 +56,10 @@ func TestSendStuckInEachQueue(t *testing.T) {
 			t.Errorf("peer_credits_wait = %v, want %v or more", waited, report.Internal)
 		}
 	})
-	t.Run("concurrent_sends", func(t *testing.T) {
-		t.Parallel()
+	runSimulated(t, "concurrent_sends", func(t *testing.T, on fabric) {
 		o := o
 		o.ConcurrentSends = 4
-		l := onFake(fake.Config{}).link(t, o)
+		l := on.link(t, o)
 		defer l.a.host.HoldSends()()
 		_, err := l.near.Write(pattern(5 << 10))
 		report := wantTimeout(t, l.a, l.near, err, QueueConcurrentSends)
@@ -73,20 +71,18 @@ func TestSendStuckInEachQueue(t *testing.T) {
 			t.Errorf("concurrent_sends_wait = %v, want %v or more", waited, report.Internal)
 		}
 	})
-	t.Run("active", func(t *testing.T) {
-		t.Parallel()
-		l := onFake(fake.Config{}).link(t, o)
+	runSimulated(t, "active", func(t *testing.T, on fabric) {
+		l := on.link(t, o)
 		defer l.a.host.HoldSends()()
 		mustWrite(t, l.near, pattern(10))
 		if report := wantTimeout(t, l.a, l.near, readError(l.near), QueueActive); report.Internal != 0 {
 			t.Errorf("a send that never waited was in the internal queue for %v", report.Internal)
 		}
 	})
-	t.Run("active after a wait, as an offer", func(t *testing.T) {
-		t.Parallel()
+	runSimulated(t, "active after a wait, as an offer", func(t *testing.T, on fabric) {
 		o := o
 		o.Credits = 1
-		l := onFake(fake.Config{}).link(t, o)
+		l := on.link(t, o)
 		mustWrite(t, l.near, pattern(10))
 		written := goWrite(l.near, pattern(128<<10))
 		l.a.await("pending_sent_conns", 1)
@@ -107,9 +103,8 @@ func TestSendStuckInEachQueue(t *testing.T) {
 		QueueCredits:     {Timeout: shortTimeout, Credits: 1},
 		QueueSendBuffers: {Timeout: shortTimeout, SendBuffers: 1},
 	} {
-		t.Run(string(queue), func(t *testing.T) {
-			t.Parallel()
-			a, b := onFake(fake.Config{})(t, o, o)
+		runSimulated(t, string(queue), func(t *testing.T, on fabric) {
+			a, b := on(t, o, o)
 			listener := b.listen()
 			first, _ := a.dial(listener)
 			second, _ := a.dial(listener)
@@ -129,8 +124,9 @@ func TestSendStuckInEachQueue(t *testing.T) {
 	}
 }
 
-// slowReaderIsBackPressure stalls one write for credits, and one with its offer unpulled.
-func slowReaderIsBackPressure(t *testing.T, on fabric, timeout time.Duration) {
+// slowReaderIsBackPressure stalls one write for credits, and one with its offer
+// unpulled, until the peer of each has answered a probe that long after the start.
+func slowReaderIsBackPressure(t *testing.T, on fabric, timeout, stall time.Duration) {
 	a, b := on(t, Options{Timeout: timeout, BufferSize: 1 << 10, PeerCredits: 8}, Options{})
 	listener := b.listen()
 	inChunks, inChunksFar := a.dial(listener)
@@ -138,7 +134,12 @@ func slowReaderIsBackPressure(t *testing.T, on fabric, timeout time.Duration) {
 	small, large := pattern(32<<10), pattern(128<<10)
 	written := goWrite(inChunks, small)
 	mustWrite(t, offered, large)
-	time.Sleep(2 * timeout)
+	start := time.Now()
+	for _, s := range []stack.Socket{inChunks, offered} {
+		testenv.Eventually(t, "a probe to be answered", func() bool {
+			return time.Since(start).Seconds()-s.Status().RDMA.LastHeardSeconds > stall.Seconds()
+		})
+	}
 	if len(written) > 0 {
 		t.Fatalf("the write ended with %v, and did not wait for credits", <-written)
 	}
@@ -155,23 +156,33 @@ func slowReaderIsBackPressure(t *testing.T, on fabric, timeout time.Duration) {
 
 func TestSlowReaderIsBackPressure(t *testing.T) {
 	t.Parallel()
-	eachFabric(t, func(t *testing.T, on fabric) {
-		t.Parallel()
-		slowReaderIsBackPressure(t, on, 1500*time.Millisecond)
-	})
+	runSimulated(t, "fake", func(t *testing.T, on fabric) { slowReaderIsBackPressure(t, on, shortTimeout, 20*shortTimeout) })
+	t.Run("shm", func(t *testing.T) { slowReaderIsBackPressure(t, onShm, testenv.Patience, stream.StallAge) })
 }
 
 func TestKeepaliveTellsIdleFromDead(t *testing.T) {
-	t.Parallel()
-	l := onFake(fake.Config{}).link(t, Options{Keepalive: 100 * time.Millisecond, PeerTimeout: time.Second})
-	testenv.Eventually(t, "probes for longer than peer_timeout", func() bool { return l.a.value("tx_probes")+l.b.value("tx_probes") > 24 })
-	transfer(t, l.near, l.far, pattern(10))
-	defer l.b.host.Freeze()()
-	err := readError(l.near)
-	if wantErrorText(t, err, "ms_async_rdma_peer_timeout"); !errors.Is(err, syscall.ETIMEDOUT) {
-		t.Errorf("got %v, want ETIMEDOUT", err)
-	}
-	l.a.want("tx_timeouts", 1)
+	simulate(t, fake.Config{}, func(t *testing.T, on fabric) {
+		const keepalive, peerTimeout = 100 * time.Millisecond, time.Second
+		// The frozen end's watchdog still runs. With the same limit, it might hang up first.
+		a, b := on(t, Options{Keepalive: keepalive, PeerTimeout: peerTimeout}, Options{})
+		near, far := a.dial(b.listen())
+		time.Sleep(10 * peerTimeout)
+		if got := a.value("tx_probes"); got < 80 || got > 100 {
+			t.Errorf("%d probes in %v, want about one every %v", got, 10*peerTimeout, keepalive)
+		}
+		transfer(t, near, far, pattern(10))
+
+		defer b.host.Freeze()()
+		frozen := time.Now()
+		err := readError(near)
+		if wantErrorText(t, err, "ms_async_rdma_peer_timeout"); !errors.Is(err, syscall.ETIMEDOUT) {
+			t.Errorf("got %v, want ETIMEDOUT", err)
+		}
+		if took := time.Since(frozen); (took - peerTimeout).Abs() > keepalive {
+			t.Errorf("the peer was given up after %v, want %v", took, peerTimeout)
+		}
+		a.want("tx_timeouts", 1)
+	})
 }
 
 func TestClosedSocketLingersOnlySoLong(t *testing.T) {
@@ -186,9 +197,10 @@ func TestClosedSocketLingersOnlySoLong(t *testing.T) {
 }
 
 func TestTimeoutReportsThePresentWindow(t *testing.T) {
-	t.Parallel()
-	l := onFake(fake.Config{}).link(t, Options{Timeout: shortTimeout})
-	defer l.b.host.Freeze()()
-	_, err := l.near.Write(pattern(30 << 10))
-	wantErrorText(t, err, "credits: 0 of 8 ours")
+	simulate(t, fake.Config{}, func(t *testing.T, on fabric) {
+		l := on.link(t, Options{Timeout: shortTimeout})
+		defer l.b.host.Freeze()()
+		_, err := l.near.Write(pattern(30 << 10))
+		wantErrorText(t, err, "credits: 0 of 8 ours")
+	})
 }

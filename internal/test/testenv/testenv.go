@@ -5,10 +5,12 @@
 package testenv
 
 import (
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"testing"
 	"time"
 )
@@ -70,5 +72,13 @@ func Eventually(t testing.TB, what string, cond func() bool) {
 			t.Fatalf("waited %v for %s", Patience, what)
 		}
 		time.Sleep(pause)
+	}
+}
+
+// RunAtOnce makes n the default of -parallel, for a package whose parallel
+// tests mostly wait. Call it from TestMain, before the flags are parsed.
+func RunAtOnce(n int) {
+	if err := flag.Set("test.parallel", strconv.Itoa(max(n, runtime.GOMAXPROCS(0)))); err != nil {
+		panic(err)
 	}
 }
