@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -15,6 +16,7 @@ import (
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/messenger"
 	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/stacktest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -36,6 +38,21 @@ type meddler func(n int64, m *messenger.Message, pass func(*messenger.Message))
 
 func serve(t *testing.T, meddle meddler) (addr string, requests *atomic.Int64) {
 	t.Helper()
+	return serveOn(t, nil, meddle)
+}
+
+// simulate runs test under a fake clock, on a host whose sockets are in memory.
+func simulate(t *testing.T, test func(*testing.T, stack.Stack)) {
+	synctest.Test(t, func(t *testing.T) {
+		host := stacktest.NewNetwork(0).Host("127.0.0.1")
+		t.Cleanup(func() { host.Close() })
+		test(t, host)
+	})
+}
+
+// serveOn uses TCP if host is nil.
+func serveOn(t *testing.T, host stack.Stack, meddle meddler) (addr string, requests *atomic.Int64) {
+	t.Helper()
 	s, requests := NewServer(0, testMaxMessage), new(atomic.Int64)
 	handle := func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
 		if m.Type == typeRequest {
@@ -46,7 +63,7 @@ func serve(t *testing.T, meddle meddler) (addr string, requests *atomic.Int64) {
 		}
 		s.Handle(ctx, c, m)
 	}
-	m, err := messenger.New(messenger.Options{Handler: handle, OnEvent: s.OnEvent, Policy: s.Policy, TotalRecvBytes: testBacklog})
+	m, err := messenger.New(messenger.Options{Stack: host, Handler: handle, OnEvent: s.OnEvent, Policy: s.Policy, TotalRecvBytes: testBacklog})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -62,11 +79,11 @@ func serve(t *testing.T, meddle meddler) (addr string, requests *atomic.Int64) {
 }
 
 func apply(ctx context.Context, w Workload, addr string) (Result, error) {
-	return applySlowly(ctx, w, addr, 0)
+	return applySlowly(ctx, nil, w, addr, 0)
 }
 
 // applySlowly delays each message on its way to the client's Handler.
-func applySlowly(ctx context.Context, w Workload, addr string, delay time.Duration) (Result, error) {
+func applySlowly(ctx context.Context, host stack.Stack, w Workload, addr string, delay time.Duration) (Result, error) {
 	c, err := NewClient(w, testSendBytes)
 	if err != nil {
 		return Result{}, err
@@ -75,7 +92,7 @@ func applySlowly(ctx context.Context, w Workload, addr string, delay time.Durati
 		time.Sleep(delay)
 		c.Handle(ctx, conn, m)
 	}
-	m, err := messenger.New(messenger.Options{Handler: handle, OnEvent: c.OnEvent, Policy: c.Policy, TotalRecvBytes: testBacklog})
+	m, err := messenger.New(messenger.Options{Stack: host, Handler: handle, OnEvent: c.OnEvent, Policy: c.Policy, TotalRecvBytes: testBacklog})
 	if err != nil {
 		return Result{}, err
 	}
@@ -120,21 +137,28 @@ func TestCountIsExactInEveryShape(t *testing.T) {
 }
 
 func TestStreamWaitsForItsReceipts(t *testing.T) {
-	const slowHandler = 50 * time.Millisecond
-	addr, _ := serve(t, nil)
-	r, err := applySlowly(t.Context(), counted(Stream, 100, 1, 10), addr, slowHandler)
-	if want := 0.99 * float64(slowHandler.Microseconds()); err != nil || r.Err() != nil || r.Ops != 10 || r.P50 < want {
-		t.Errorf("got %+v and %v, want 10 ops and a p50 of at least %v us", r, err, want)
-	}
+	simulate(t, func(t *testing.T, host stack.Stack) {
+		const slowHandler = 50 * time.Millisecond
+		addr, _ := serveOn(t, host, nil)
+		r, err := applySlowly(t.Context(), host, counted(Stream, 100, 1, 10), addr, slowHandler)
+		if want := 0.99 * float64(slowHandler.Microseconds()); err != nil || r.Err() != nil || r.Ops != 10 || r.P50 < want {
+			t.Errorf("got %+v and %v, want 10 ops and a p50 of at least %v us", r, err, want)
+		}
+	})
 }
 
 func TestWarmupIsNotCounted(t *testing.T) {
-	w := counted(Async, 64, 4, 0)
-	w.Warmup, w.Duration = 300*time.Millisecond, 300*time.Millisecond
-	addr, requests := serve(t, nil)
-	if r := mustApply(t, w, addr); r.Err() != nil || r.Ops == 0 || r.Ops >= requests.Load() {
-		t.Errorf("got %d ops of %d requests and %v, want some but not all", r.Ops, requests.Load(), r.Err())
-	}
+	simulate(t, func(t *testing.T, host stack.Stack) {
+		w := counted(Async, 64, 1, 0)
+		w.Warmup, w.Duration = 295*time.Millisecond, 195*time.Millisecond
+		addr, requests := serveOn(t, host, func(_ int64, m *messenger.Message, pass func(*messenger.Message)) {
+			time.Sleep(10 * time.Millisecond)
+			pass(m)
+		})
+		if r, err := applySlowly(t.Context(), host, w, addr, 0); err != nil || r.Err() != nil || r.Ops != 20 || requests.Load() != 50 {
+			t.Errorf("got %d ops of %d requests, %v and %v, want 20 of 50", r.Ops, requests.Load(), err, r.Err())
+		}
+	})
 }
 
 func TestFaultsAreCounted(t *testing.T) {
@@ -178,16 +202,18 @@ func TestFaultsAreCounted(t *testing.T) {
 }
 
 func TestAMissingReplyEndsTheRun(t *testing.T) {
-	addr, _ := serve(t, func(n int64, m *messenger.Message, pass func(*messenger.Message)) {
-		if n != 7 {
-			pass(m)
+	simulate(t, func(t *testing.T, host stack.Stack) {
+		addr, _ := serveOn(t, host, func(n int64, m *messenger.Message, pass func(*messenger.Message)) {
+			if n != 7 {
+				pass(m)
+			}
+		})
+		w := counted(Async, 64, 4, 50)
+		w.Timeout = 2 * time.Second
+		if r, err := applySlowly(t.Context(), host, w, addr, 0); err != nil || r.Ops != 49 || r.Lost != 1 || r.Errors != 1 || !strings.Contains(r.Failure, "--timeout") {
+			t.Errorf("got %+v and %v, want 49 ops, 1 lost, and a failure that names --timeout", r, err)
 		}
 	})
-	w := counted(Async, 64, 4, 50)
-	w.Timeout = 2 * time.Second
-	if r := mustApply(t, w, addr); r.Ops != 49 || r.Lost != 1 || r.Errors != 1 || !strings.Contains(r.Failure, "--timeout") {
-		t.Errorf("got %+v, want 49 ops, 1 lost, and a failure that names --timeout", r)
-	}
 }
 
 func TestOpenLoopChargesAPauseToEveryMessageThatWasDue(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -15,6 +16,7 @@ import (
 	"github.com/asyncmsgr/msgr/internal/ping"
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/stack/stacktest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -45,6 +47,16 @@ func newHost(t *testing.T, other messenger.Handler, allow ...string) *host {
 	}))
 	t.Cleanup(func() { service.Close() })
 	h.Stack, h.Messenger = service.Stack, service.Messenger
+	h.addr = must(h.Listen(t.Context(), "127.0.0.1:0")).String()
+	return h
+}
+
+// simulatedHost is newHost on a network in memory. It may test any other.
+func simulatedHost(t *testing.T, network *stacktest.Network, other messenger.Handler) *host {
+	h := &host{Agent: Agent{Allow: must(ParseRanges([]string{"127.0.0.1"})), Config: must(config.Load(config.Sources{})), Stack: network.Host("127.0.0.1")}}
+	t.Cleanup(func() { h.Stack.Close() })
+	h.Messenger = must(messenger.New(messenger.Options{Stack: h.Stack, Handler: h.Handler(other)}))
+	t.Cleanup(func() { h.Close() })
 	h.addr = must(h.Listen(t.Context(), "127.0.0.1:0")).String()
 	return h
 }
@@ -105,27 +117,31 @@ func TestOrdersAreFewAndEndWithTheirConn(t *testing.T) {
 }
 
 func TestAPairThatStandsOutIsTestedAgainAlone(t *testing.T) {
-	var heldUp atomic.Pointer[messenger.Conn]
-	slowOnce := func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
-		if heldUp.CompareAndSwap(nil, c); heldUp.Load() == c && m.Data.Len() == minSize {
-			time.Sleep(300 * time.Millisecond)
+	synctest.Test(t, func(t *testing.T) {
+		network := stacktest.NewNetwork(0)
+		network.Delay("127.0.0.1", "127.0.0.1", 100*time.Microsecond)
+		var heldUp atomic.Pointer[messenger.Conn]
+		slowOnce := func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
+			if heldUp.CompareAndSwap(nil, c); heldUp.Load() == c && m.Data.Len() == minSize {
+				time.Sleep(300 * time.Millisecond)
+			}
+			ping.Handler(nil)(ctx, c, m)
 		}
-		ping.Handler(nil)(ctx, c, m)
-	}
-	var hosts []string
-	for range 3 {
-		hosts = append(hosts, newHost(t, slowOnce, "127.0.0.1").addr)
-	}
-	var done, total int
-	r := must(Run(t.Context(), newHost(t, nil).Messenger, hosts, quick(), func(d, t int) { done, total = d, t }))
-	for _, p := range r.Pairs {
-		if heldRate := minSize / 0.3; p.BytesPerSec <= heldRate {
-			t.Errorf("got %+v, want the figure of a second test", p)
+		var hosts []string
+		for range 3 {
+			hosts = append(hosts, simulatedHost(t, network, slowOnce).addr)
 		}
-	}
-	if done != total || total <= len(r.Pairs) {
-		t.Errorf("progress ended at %d of %d, want all of more than %d", done, total, len(r.Pairs))
-	}
+		var done, total int
+		r := must(Run(t.Context(), simulatedHost(t, network, nil).Messenger, hosts, quick(), func(d, t int) { done, total = d, t }))
+		for _, p := range r.Pairs {
+			if heldRate := minSize / 0.3; p.BytesPerSec <= heldRate {
+				t.Errorf("got %+v, want the figure of a second test", p)
+			}
+		}
+		if done != total || total <= len(r.Pairs) {
+			t.Errorf("progress ended at %d of %d, want all of more than %d", done, total, len(r.Pairs))
+		}
+	})
 }
 
 func TestAServerThatKnowsNoOrdersIsNamed(t *testing.T) {

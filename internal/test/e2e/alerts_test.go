@@ -1,3 +1,5 @@
+//go:build linux
+
 package e2e
 
 import (
@@ -13,15 +15,23 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
 
-// freeAddr returns a port on a loopback address that no other test uses.
+// freeAddr returns an address for a program to listen on. A socket that is bound
+// to it, and does not listen, keeps the kernel from giving its port to another.
 func freeAddr(t *testing.T) string {
-	l, err := net.Listen("tcp", fmt.Sprintf("127.0.2.%d:0", 1+servers.Add(1)%250))
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	check(t, err)
-	defer l.Close()
-	return l.Addr().String()
+	t.Cleanup(func() { unix.Close(fd) })
+	ip := [4]byte{127, 0, 2, byte(1 + servers.Add(1)%250)}
+	check(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
+	check(t, unix.Bind(fd, &unix.SockaddrInet4{Addr: ip}))
+	bound, err := unix.Getsockname(fd)
+	check(t, err)
+	return fmt.Sprint(net.IP(ip[:]), ":", bound.(*unix.SockaddrInet4).Port)
 }
 
 // firing returns each alert that fires, as "NAME INSTANCE".

@@ -66,7 +66,7 @@ func TestDrillOfTheNetwork(t *testing.T) {
 			var client *daemon
 			if name == "MTU black hole" { // it is there from the start
 				inject()
-				client = near.daemon(t, "msgr-bench", "client --duration 60s --connect", server.addr, load)
+				client = near.daemon(t, "msgr-bench", "client --duration 1h --timeout 1h --connect", server.addr, load)
 			} else {
 				client = near.endless(server, load)
 				inject()
@@ -81,8 +81,8 @@ func TestDrillOfTheNetwork(t *testing.T) {
 
 func TestDrillOfAFrozenAndABusyPeer(t *testing.T) {
 	t.Parallel()
-	frozen, busy := serve(t, "--name osd.F"), serve(t, "--name osd.B --handler-delay 1m")
-	patient := here.daemon(t, "msgr-bench", "client --mode call --depth 500 --duration 60s --connect", busy.addr)
+	frozen, busy := serve(t, "--name osd.F"), serve(t, "--name osd.B --handler-delay 1h")
+	patient := here.daemon(t, "msgr-bench", "client --mode call --depth 500 --duration 1h --timeout 1h --connect", busy.addr)
 	left := here.endless(frozen)
 	frozen.signal(syscall.SIGSTOP)
 	left.says("peer_not_reading", "osd.F", "The peer's kernel acknowledges", "frozen")

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io/fs"
 	"os"
@@ -26,11 +25,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// Most tests wait for a stall or a timer, so more run at once than there are cores.
-	err := flag.Set("test.parallel", "4")
-	if err != nil {
-		panic(err)
-	}
+	testenv.RunAtOnce(4) // most tests wait for a stall or a timer
+	var err error
 	if programDir, err = os.MkdirTemp("", "msgr-e2e"); err != nil {
 		panic(err)
 	}

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/asyncmsgr/msgr/admin"
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
 
@@ -170,11 +172,15 @@ func (d *daemon) ask(verb string, words ...string) string {
 // counter adds up a counter over the sections of `perf dump`. It is -1 if there is none.
 func (d *daemon) counter(name string) int {
 	d.t.Helper()
-	sum, dump := -1, d.ask("daemon", "perf", "dump")
-	if dump == "" {
+	// Tests poll this, so it starts no process.
+	ctx, cancel := context.WithTimeout(d.t.Context(), testenv.Patience)
+	defer cancel()
+	sum := -1
+	var dump map[string]map[string]json.RawMessage
+	if err := (admin.Client{Path: d.socket}).Call(ctx, "perf dump", nil, &dump); err != nil {
 		return sum
 	}
-	for _, section := range decode[map[string]map[string]json.RawMessage](d.t, dump) {
+	for _, section := range dump {
 		if value, found := section[name]; found {
 			sum = max(sum, 0) + decode[int](d.t, string(value))
 		}

@@ -4,7 +4,6 @@ package release
 
 import (
 	"errors"
-	"flag"
 	"os"
 	"path/filepath"
 	"sync"
@@ -23,11 +22,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// Some tests only wait, so more run at once than there are cores.
-	err := flag.Set("test.parallel", "8")
-	if err != nil {
-		panic(err)
-	}
+	testenv.RunAtOnce(8)
+	var err error
 	if workDir, err = os.MkdirTemp("", "msgr-release"); err != nil {
 		panic(err)
 	}
