@@ -52,12 +52,12 @@ func code(s string) string {
 func optionsPage() string {
 	page := `# Options
 
-[Configuration](configuration.md) says where options go, and how each type is written. A time is in seconds.
+[Configuration](configuration.md) explains how to set options, and the syntax of each type. Times are in seconds.
 `
 	for _, g := range defaultSettings(nil, nil).table() {
 		page += "\n## " + g.title + "\n"
 		if g.live {
-			page += "\n`config set` changes these in a running service, on open connections too.\n"
+			page += "\n`config set` can change these at run time, including on open connections.\n"
 		}
 		page += tableHead("Option", "Type", "Default", "Meaning")
 		for _, o := range g.options {
@@ -103,18 +103,18 @@ func everySection(t *testing.T) []perfcounters.Snapshot {
 func countersPage(t *testing.T) string {
 	page := `# Counters
 
-These are what ` + "`perf dump` and `counter dump`" + ` show on the [admin socket](admin-socket.md). A section with labels is only in
-the second. A further messenger, stack or router in one process gets the next number after its section's name.
+The [admin socket](admin-socket.md) shows all of these in ` + "`counter dump`" + `, and those without labels in ` + "`perf dump`" + `. If a process
+has several messengers, stacks or routers, their sections are numbered. [Monitoring](monitoring.md#counters) says which to watch.
 
 | Type | Value |
 |---|---|
-| counter | only rises |
-| gauge | a level, or its high- or low-water mark |
-| time | seconds in all |
+| counter | a total that only increases |
+| gauge | a current value, or its high- or low-water mark |
+| time | a total, in seconds |
 | average | a count, a sum of seconds and their mean |
 | histogram | an average, with its percentiles as ` + "`NAME_p50`, `NAME_p99` and `NAME_p999`" + ` |
 
-A nick is the counter's column in ` + "`ceph daemonperf`" + `.
+A nick is the counter's column heading in ` + "`ceph daemonperf`" + `.
 `
 	kinds := map[perfcounters.Kind]string{
 		perfcounters.KindCounter: "counter", perfcounters.KindGauge: "gauge", perfcounters.KindFloat: "gauge",
@@ -136,7 +136,7 @@ A nick is the counter's column in ` + "`ceph daemonperf`" + `.
 	return page + `
 ## AsyncMessenger::RDMAPort
 
-Labels: ` + "`device`, `port`" + `. Each port of a real device that a connection has used shows its own counters from sysfs.
-Their names depend on the driver, and they count every process on the port.
+Labels: ` + "`device`, `port`" + `. These are the sysfs counters of each device port that a connection has used.
+Their names depend on the driver, and they include the traffic of every process on the port.
 `
 }
