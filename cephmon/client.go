@@ -1,6 +1,9 @@
-// Package cephmon is a small client for the monitors of a real Ceph cluster, in
-// pure Go. It keeps one connection and the monmap, fails over, renews its
-// tickets, and runs commands.
+// Package cephmon is a small, pure Go client for the monitors of a Ceph cluster.
+//
+// A [Client] keeps a connection to one monitor and subscribes to the monmap, the list of
+// all monitors. When the connection ends, it tries the others in turn. It also renews its
+// cephx tickets in the background, so that its Messenger can dial the cluster's other
+// daemons. [Client.Command] runs the commands of the ceph tool.
 package cephmon
 
 import (
@@ -17,7 +20,8 @@ import (
 	"github.com/asyncmsgr/msgr/messenger"
 )
 
-// A Client is safe for concurrent use.
+// A Client is a connection to a cluster's monitors that fails over between them. It is
+// safe for concurrent use.
 type Client struct {
 	messenger *messenger.Messenger
 	seeds     []string
@@ -29,18 +33,19 @@ type Client struct {
 	mu         sync.Mutex
 	monmap     Map
 	subscribed *messenger.Conn // where monmaps come from
-	firstMap   chan error      // capacity 1; gets the verdict on the first of them
+	firstMap   chan error      // capacity 1; receives the outcome of decoding the first monmap
 	conn       *messenger.Conn // the last one that brought a good monmap
-	trouble    error           // why the hunt for another goes on
+	trouble    error           // why no monitor is connected
 	changed    chan struct{}   // closed and replaced by update
 }
 
-// Dial connects to the first of the monitors, each HOST:PORT, that answers.
-// It gives up after three rounds, with each monitor's error.
+// Dial tries the monitors, each given as HOST:PORT, in turn, and returns once one has sent
+// the monmap. After three rounds it gives up, and returns each monitor's error. ctx bounds
+// only this call. The caller must close the Client.
 //
-// The Client makes a Messenger of options, in which Name and Security say who
-// it is. A Handler there gets every message but monmaps. ctx bounds the call,
-// not the life of the Client, which the caller must close.
+// The Client creates its Messenger from options, whose Name and Security are the
+// credentials to log in with. options.Handler, if set, receives every message except
+// monmaps. Conns that the Messenger dials are always lossy.
 func Dial(ctx context.Context, monitors []string, options messenger.Options) (*Client, error) {
 	if len(monitors) == 0 {
 		return nil, errors.New("cephmon: no monitor to dial; set mon_host")
@@ -74,18 +79,18 @@ func dialLossy(policy func(messenger.Peer) messenger.Policy) func(messenger.Peer
 	}
 }
 
-// Close ends the Client, its Messenger, and the commands under way.
+// Close closes the Client and its Messenger. Commands in progress fail.
 func (c *Client) Close() error {
 	c.end()
 	c.keeper.Wait()
 	return c.messenger.Close()
 }
 
-// Messenger returns the Client's Messenger. It holds current tickets, so it can
-// dial the cluster's other daemons.
+// Messenger returns the Client's Messenger, which holds current tickets and so can dial
+// the cluster's other daemons. The Client closes it.
 func (c *Client) Messenger() *messenger.Messenger { return c.messenger }
 
-// Map returns the newest monmap. The caller must not change its slices.
+// Map returns the latest monmap received, without blocking. The caller must not modify its slices.
 func (c *Client) Map() Map {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -94,13 +99,13 @@ func (c *Client) Map() Map {
 
 // A Reply is the answer to a command that succeeded.
 type Reply struct {
-	Output []byte // what `ceph` prints on standard output
+	Output []byte // what the ceph tool prints on standard output
 	Status string // what it prints on standard error
 }
 
-// A CommandError is a monitor's refusal of a command.
+// A CommandError reports that a monitor rejected a command, or that the command failed.
 type CommandError struct {
-	Errno  int // positive, as Linux numbers it
+	Errno  int // a positive Linux errno, on every platform
 	Status string
 }
 
@@ -115,11 +120,13 @@ func (e *CommandError) Error() string {
 	return text
 }
 
-// Command runs a command such as {"prefix":"status","format":"json"}, with what
-// `ceph -i` would read as its input.
+// Command runs a monitor command, and waits for the reply. command is JSON, such as
+// {"prefix":"status","format":"json"}. input is the data that "ceph -i" would read, and
+// may be nil. If the monitor reports a failure, the error is a [*CommandError].
 //
-// If the connection breaks first, the command is sent again on the next one,
-// until ctx ends. So, as with Ceph's own clients, it may run more than once.
+// If the connection breaks before the reply, Command waits for a new one and sends the
+// command again, until ctx ends. As with Ceph's own clients, a command may therefore run
+// more than once.
 func (c *Client) Command(ctx context.Context, command string, input []byte) (Reply, error) {
 	request := commandMessage(c.Map().FSID, command, input)
 	for {

@@ -18,11 +18,11 @@ import (
 const (
 	firstRounds = 3
 
-	// A monitor whose socket breaks is there, so it gets this many tries in a round.
+	// A broken socket shows that the monitor is up, so it gets this many tries in a round.
 	triesWhenBroken = 8
 
-	// A monitor outside the quorum accepts and then says nothing, so each gets
-	// only so long. The time and the pause between rounds double.
+	// A monitor outside the quorum accepts the connection and then says nothing, so each
+	// attempt has a timeout. It doubles with each round, as does the pause between rounds.
 	firstPatience, longestPatience = 3 * time.Second, 24 * time.Second
 	firstPause, longestPause       = 100 * time.Millisecond, 3 * time.Second
 
@@ -46,8 +46,8 @@ func (c *Client) keep(conn *messenger.Conn) {
 	}
 }
 
-// renewTickets returns when conn or the Client ends. Each login brings fresh
-// tickets, so renewal is one more handshake, beside conn.
+// renewTickets renews the tickets whenever they are due, until conn or the Client ends.
+// Every login grants fresh tickets, so it just dials a second connection and closes it.
 func (c *Client) renewTickets(conn *messenger.Conn) {
 	for least := shortestRenewal; ; {
 		var due <-chan time.Time
@@ -70,7 +70,7 @@ func (c *Client) renewTickets(conn *messenger.Conn) {
 	}
 }
 
-// hunt tries the monitors in turn, with lost last.
+// hunt tries the monitors in turn for up to rounds rounds. lost, the one that just failed, comes last.
 func (c *Client) hunt(ctx context.Context, lost string, rounds int) (*messenger.Conn, error) {
 	patience, pause := firstPatience, firstPause
 	for round := 1; ; round++ {
@@ -129,7 +129,7 @@ func (c *Client) candidates(last string) []string {
 	return slices.Concat(addrs[next:], addrs[:next])
 }
 
-// subscribe returns a connection on which a monmap has come.
+// subscribe dials a monitor, and returns the connection once the first monmap has arrived.
 func (c *Client) subscribe(ctx context.Context, addr string, patience time.Duration) (*messenger.Conn, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer in %v; the monitor may be out of quorum", patience))
 	defer cancel()

@@ -15,9 +15,10 @@ const (
 	portV2 = "3300"
 )
 
-// ParseMonHost returns the msgr2 addresses, as HOST:PORT, in a value of Ceph's
-// mon_host option. Entries marked v1 are skipped. An unmarked host with no
-// port, or with msgr1's port 6789, is given port 3300.
+// ParseMonHost parses a value of Ceph's mon_host option, and returns its msgr2 addresses
+// as HOST:PORT, ready for [Dial]. It skips "v1:" entries. An entry with no port gets port
+// 3300, and so does one with msgr1's port 6789 and no "v2:" prefix. It fails if an entry
+// is malformed, or no address is left.
 func ParseMonHost(value string) ([]string, error) {
 	var addrs []string
 	for _, entry := range strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }) {

@@ -18,17 +18,18 @@ const (
 
 const defaultPriority = 127
 
-// An FSID identifies a cluster.
+// An FSID is the UUID of a cluster.
 type FSID [16]byte
 
+// String returns f in the usual UUID form.
 func (f FSID) String() string {
 	return fmt.Sprintf("%x-%x-%x-%x-%x", f[:4], f[4:6], f[6:8], f[8:10], f[10:])
 }
 
-// A Map is a cluster's list of monitors.
+// A Map is a monmap: the list of a cluster's monitors.
 type Map struct {
 	FSID     FSID
-	Epoch    uint32
+	Epoch    uint32    // increases with each change to the map
 	Monitors []Monitor // sorted by name
 }
 

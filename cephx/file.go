@@ -14,7 +14,7 @@ import (
 // maxFileSize has room for several hundred thousand entities.
 const maxFileSize = 64 << 20
 
-// LoadKeyring reads a keyring file of up to 64 MiB.
+// LoadKeyring reads and parses a keyring file of up to 64 MiB. See [ParseKeyring] for the format.
 func LoadKeyring(path string) (*Keyring, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -35,9 +35,14 @@ func LoadKeyring(path string) (*Keyring, error) {
 	return k, nil
 }
 
-// ParseKeyring reads the text of a keyring file: for each entity a line
-// "[TYPE.ID]" and a line "key = BASE64", and during a rotation "pending key = BASE64".
-// Other settings, such as caps, have no effect. As in Ceph, of two keys for one entity the last counts.
+// ParseKeyring parses the text of a keyring file, which has a section for each entity:
+//
+//	[client.backup]
+//		key = BASE64
+//		pending key = BASE64
+//
+// The pending key is optional, and is used during a rotation. Other settings, such as
+// caps, are ignored. As in Ceph, if an entity has two keys, the last one wins.
 func ParseKeyring(text []byte) (*Keyring, error) {
 	k, err := parse(string(text))
 	if err != nil {
@@ -93,8 +98,8 @@ func (k *Keyring) text() []byte {
 	return text
 }
 
-// WriteFile replaces the file at path in one step, with mode 0600. The comments
-// and caps of a keyring that was loaded are kept.
+// WriteFile atomically creates or replaces the file at path, with mode 0600. It follows a
+// symbolic link to an existing file. Comments and caps of a parsed keyring are preserved.
 func (k *Keyring) WriteFile(path string) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target

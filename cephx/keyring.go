@@ -1,8 +1,12 @@
-// Package cephx holds the keys with which messengers authenticate, in the
-// keyring format of Ceph's own tools.
+// Package cephx reads, edits and writes keyrings: the shared secret keys with which
+// messengers authenticate, in the file format of Ceph's own tools.
 //
-// A dialer needs its own key. A listener needs the key of every entity that it
-// admits, and no monitor.
+// A dialer needs its own key. A listener needs the key of every entity that it admits; no
+// Ceph monitor is involved.
+//
+// To rotate a key, add a second one with [Keyring.GeneratePending] and give the keyring to
+// both ends, which then accept either. Once all have it, pass [Keyring.PendingKey] to
+// [Keyring.Set] to retire the old key.
 package cephx
 
 import (
@@ -16,27 +20,27 @@ import (
 	"github.com/asyncmsgr/msgr/internal/denc"
 )
 
-// A KeyType is a cipher that cephx can use.
+// A KeyType is the cipher that a key is for.
 type KeyType uint16
 
 const (
-	// AES is read by every release of Ceph, but refused by new clusters from 20.2.4 on.
+	// AES keys work with every release of Ceph, except that new clusters refuse them from 20.2.4 on.
 	AES = KeyType(auth.TypeAES)
-	// AES256K is the stronger one, and unknown to older releases of Ceph.
+	// AES256K keys are stronger, but older releases of Ceph do not support them.
 	AES256K = KeyType(auth.TypeAES256K)
 )
 
-// A Keyring maps entity names, such as client.admin, to their keys. The zero
-// Keyring is empty and ready. Printing one shows its names and never a key.
-// It may be read concurrently, but not while it is changed.
+// A Keyring maps entity names, such as "client.admin", to their keys. The zero value is an
+// empty Keyring, ready to use. Printing a Keyring shows only the names, never a key.
+// Concurrent reads are safe, but a change must not overlap any other use.
 type Keyring struct {
 	keys    map[string]auth.Key
 	pending map[string]auth.Line
 	file    []auth.Line // comments and caps included
 }
 
-// Add adds a key in the base64 form that `ceph auth get-key` prints. It fails
-// if the entity has a key already.
+// Add adds an entity with the given key, in the base64 form that "ceph auth get-key"
+// prints. It fails if the entity already has a key, or if the name or key is malformed.
 func (k *Keyring) Add(entity, key string) error {
 	parsed, err := auth.ParseKey(strings.TrimSpace(key))
 	if err != nil {
@@ -45,7 +49,7 @@ func (k *Keyring) Add(entity, key string) error {
 	return k.add(entity, parsed)
 }
 
-// Generate adds a new random key. It fails if the entity has a key already.
+// Generate adds an entity with a new random key. It fails if the entity already has a key.
 func (k *Keyring) Generate(entity string, t KeyType) error {
 	key, err := newKey(t)
 	if err != nil {
@@ -62,8 +66,9 @@ func newKey(t KeyType) (auth.Key, error) {
 	return key, nil
 }
 
-// GeneratePending gives an entity that has a key a second one, which is as
-// good as the first. It fails if the entity has a pending key already.
+// GeneratePending starts a rotation by giving an entity a new random pending key, which is
+// accepted just like its current key. It fails if the entity has no key, or already has a
+// pending one.
 func (k *Keyring) GeneratePending(entity string, t KeyType) error {
 	key, err := newKey(t)
 	if err != nil {
@@ -81,8 +86,9 @@ func (k *Keyring) GeneratePending(entity string, t KeyType) error {
 	return nil
 }
 
-// Set makes key the entity's only one, in place of any key and pending key.
-// With the result of [Keyring.PendingKey], it ends a rotation.
+// Set makes key, in base64, the entity's only key. It replaces any current and pending
+// key, and adds the entity if it is new. Passing the result of [Keyring.PendingKey]
+// completes a rotation.
 func (k *Keyring) Set(entity, key string) error {
 	parsed, err := auth.ParseKey(strings.TrimSpace(key))
 	if err != nil {
@@ -121,7 +127,7 @@ func (k *Keyring) add(entity string, key auth.Key) error {
 	return errors.Join(k.take(auth.HeadingLine(entity)), k.take(auth.KeyLine(entity, auth.SettingKey, key)))
 }
 
-// Key returns an entity's key in base64, as Add takes it.
+// Key returns an entity's key in base64, and reports whether it has one.
 func (k *Keyring) Key(entity string) (key string, ok bool) {
 	found, ok := k.keys[entity]
 	if !ok {
@@ -130,7 +136,8 @@ func (k *Keyring) Key(entity string) (key string, ok bool) {
 	return found.Base64(), true
 }
 
-// PendingKey returns an entity's pending key as the file has it, unchecked.
+// PendingKey returns an entity's pending key, and reports whether it has one. The key is
+// the text from the file, and has not been validated.
 func (k *Keyring) PendingKey(entity string) (key string, ok bool) {
 	line, ok := k.pending[entity]
 	if !ok {
@@ -142,5 +149,5 @@ func (k *Keyring) PendingKey(entity string) (key string, ok bool) {
 // Entities returns the names that have a key, sorted.
 func (k *Keyring) Entities() []string { return slices.Sorted(maps.Keys(k.keys)) }
 
-// String lists the entities.
+// String lists the entity names, without their keys.
 func (k *Keyring) String() string { return fmt.Sprintf("keyring%q", k.Entities()) }

@@ -21,36 +21,43 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// A Conn is one session with a peer. A lossless one outlives its sockets, but
-// never the peer's process. Its methods are safe for concurrent use.
+// A Conn is one session with a peer. A lossy Conn ends when its socket fails. A lossless
+// one reconnects, but ends if the peer's process restarts. Its methods are safe for
+// concurrent use.
 type Conn struct {
-	// These never change.
+	// A Conn drives the passive parts under internal/. Its work is divided into three
+	// roles, each held by one goroutine at a time: reading the socket (read.go), writing
+	// it (write.go), and running the Handler (handle.go). A role goes to a goroutine that
+	// is already running where it can, since a handoff doubles a short round trip.
+	// settle.go has the locking pattern.
+	//
+	// The fields of this group never change.
 	m              *Messenger
 	worker         *worker
-	id             uint64           // in stories
+	id             uint64           // identifies the Conn in stall reports; see follow.go
 	session        *connect.Session // nil if lossy, since that is never resumed
 	policy         Policy
 	peer           Peer
 	lossless       bool
-	windows        bool // the peer keeps to windows, as we do
+	windows        bool // the peer uses flow-control windows; Ceph and the first release do not
 	peerMaxMessage int
 	contexts       contexts
 
 	secure, sumsData atomic.Bool   // of the latest socket
 	peerDepth        atomic.Uint32 // see deepenLocked
-	handled          *Message      // what the Handler is given; the handling role's own, and nil at rest
-	task             inline.Task   // what the Handler left for after its return; the handling role's own
+	handled          *Message      // reused for each run of the Handler; owned by the handling role, and nil while idle
+	task             inline.Task   // work to run after the Handler returns; owned by the handling role
 
-	mu         sync.Mutex // guards the rest, and the link's two states
+	mu         sync.Mutex // guards the rest, and the link's ReadState and WriteState
 	out        outbox.Outbox
 	in         inbox.Inbox
 	link       *link.Link // nil between sockets
-	inline     *link.Link // the link whose reader is in the Handler, until it passes the reading on
-	passes     int        // how often a reader has done that
+	inline     *link.Link // the link whose reader is running the Handler, until another goroutine takes over reading
+	passes     int        // how many such takeovers there have been
 	remoteAddr net.Addr
 	credential *handshake.Credential // of the latest socket; nil without cephx
 	carried    int32                 // sockets that carried anything before they failed
-	resting    bool                  // the patrol passes over it
+	resting    bool                  // idle, so the patrol skips it
 
 	waits   waits
 	watch   watchState
@@ -69,8 +76,8 @@ type Conn struct {
 // waits counts the goroutines in Send and Flush. The inbox counts those in Call.
 type waits struct {
 	all, byHandler int32
-	holdingBack    bool // the peer, as last counted
-	told, peers    bool // that our handler is stuck in a wait for the peer; that the peer's is
+	holdingBack    bool // the peer had to wait for receive space when we last looked
+	told, peers    bool // our Handler is blocked on the peer, as we told it; its Handler is blocked on us
 }
 
 func (m *Messenger) newConn(o *connect.Opening, policy Policy) *Conn {
@@ -95,33 +102,38 @@ func (m *Messenger) newConn(o *connect.Opening, policy Policy) *Conn {
 	return c
 }
 
-// Peer says who is at the other end.
+// Peer describes the other end. It does not change when the Conn reconnects.
 func (c *Conn) Peer() Peer { return c.peer }
 
-// Lossless reports whether the Conn reconnects and replays, as the listener decided.
+// Lossless reports whether the Conn reconnects and resends after a socket failure. The
+// listener's Policy decides that; see [Delivery].
 func (c *Conn) Lossless() bool { return c.lossless }
 
-// Context ends with the Conn, and has Err as its cause.
+// Context returns a context that is cancelled when the Conn ends. Its cause is [Conn.Err].
 func (c *Conn) Context() context.Context { return c.contexts.conn }
 
-// Err returns why the Conn ended, or nil if it has not.
+// Err returns nil while the Conn is open or reconnecting. After that it returns why the
+// Conn ended, as an error that also matches [net.ErrClosed].
 func (c *Conn) Err() error { return context.Cause(c.contexts.conn) }
 
-// RemoteAddr returns the remote address of the latest socket.
+// RemoteAddr returns the remote address of the most recent socket. It can change at a reconnect.
 func (c *Conn) RemoteAddr() net.Addr {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.remoteAddr
 }
 
-// Alloc returns n bytes for Message.Data that this Conn's socket can send
-// without a copy, or else pooled heap memory. The contents are undefined.
-// The caller releases the Buffer, and may do so as soon as Send returns.
+// Alloc returns a buffer of n bytes for Message.Data, with undefined contents. Where it
+// can, it returns memory that the socket sends without a copy, such as registered memory
+// on RDMA. Otherwise, and in secure mode, the memory is from a pool on the heap.
+//
+// The caller must release the Buffer, and may do so as soon as Send returns. It must not
+// write to the Buffer after sending it.
 func (c *Conn) Alloc(n int) stack.Buffer {
 	c.mu.Lock()
 	l := c.link
 	c.mu.Unlock()
-	if l != nil && !l.Secure() { // plain text stays out of the fabric's reach
+	if l != nil && !l.Secure() { // plaintext must not lie in memory that the fabric can read
 		if b, ok := l.Socket.Alloc(n); ok {
 			return b
 		}
@@ -132,9 +144,11 @@ func (c *Conn) Alloc(n int) stack.Buffer {
 	return c.m.pools.memory.Alloc(n)
 }
 
-// Close ends the Conn, and drops the messages that wait for the Handler.
-// It does not wait: what Send has queued gets a few seconds to leave on the
-// present socket. To know that it arrived, call Flush first.
+// Close ends the Conn and discards received messages that the Handler has not started on.
+// Open calls and blocked sends fail. It always returns nil.
+//
+// Close does not block. Messages already queued get up to 5 s to leave on the current
+// socket, and there is no reconnect. Call [Conn.Flush] first to wait for them.
 func (c *Conn) Close() error {
 	c.close(errClosedHere, linger)
 	return nil

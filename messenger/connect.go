@@ -17,8 +17,10 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// Listen accepts peers at addr until the Messenger closes, and returns the
-// address in use. It may be called for several addresses.
+// Listen starts accepting peers at addr in the background, and returns the bound address.
+// addr is usually HOST:PORT, where port 0 picks a free one. ctx bounds only this call: the
+// listener stays open until the Messenger closes. A Messenger may listen on several
+// addresses.
 func (m *Messenger) Listen(ctx context.Context, addr string) (bound net.Addr, err error) {
 	if m.present() == serving {
 		bound, err = m.connector.Listen(ctx, addr)
@@ -41,13 +43,16 @@ func (m *Messenger) admitsAnyone() bool {
 	return m.connector.Handshaker.AdmitsAnyone() && (!ok || !secure.Secure())
 }
 
-// Dial returns a new Conn to the listener at addr. Under a [LosslessPeer]
-// policy it returns the Conn that the two already share, if there is one.
+// Dial connects to the listener at addr, and returns when the handshake is complete. Each
+// call makes a new Conn, except under a [LosslessPeer] policy, where it returns the Conn
+// that the two peers already share, if there is one.
 //
-// addr is what the stack takes, usually HOST:PORT, or Ceph's v2:IP:PORT/NONCE.
-// Each address of a host name is tried, until one gives a Conn.
-// ctx bounds the call, not the life of the Conn. The error matches [ErrAuth] if
-// the listener will not have us, and [ErrDraining] if it is shutting down.
+// addr is usually HOST:PORT, or Ceph's v2:IP:PORT/NONCE. The addresses of a host name are
+// tried until one works. ctx and Options.HandshakeTimeout bound the call, and have no
+// effect on the Conn afterwards.
+//
+// The error matches [ErrAuth] if authentication failed or the listener did not admit us,
+// and [ErrDraining] if the listener is shutting down.
 func (m *Messenger) Dial(ctx context.Context, addr string) (*Conn, error) {
 	err := errMessengerClosed
 	if m.startTask() {

@@ -10,12 +10,12 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 )
 
-// contexts are those of a Conn. The two that go to the application's callbacks
-// are marked, so that we know a Handler's own sends and calls.
+// contexts holds a Conn's contexts. Those passed to callbacks carry the Conn as a value,
+// which is how Send and Call know that a Handler is calling them.
 type contexts struct {
 	conn   context.Context
-	brief  context.Context // conn, marked
-	work   context.Context // marked; after a clean close by the peer, it lasts while its messages are worked on
+	brief  context.Context // for calls and final events: conn, with the value
+	work   context.Context // for other messages: outlasts a clean close by the peer until they are all handled
 	cancel context.CancelCauseFunc
 
 	endWork context.CancelCauseFunc
@@ -33,8 +33,9 @@ func handlerOf(ctx context.Context) *Conn {
 	return (*Conn)(c)
 }
 
-// waitError returns why ctx has ended, for the methods of a Conn. A cause that
-// tells of another message or Conn is kept only as text, or callers would act on it.
+// waitError returns why ctx ended. If its cause is the failure of another message or Conn,
+// only the text is kept: a caller that matched it would draw the wrong conclusion about
+// this message.
 func waitError(ctx context.Context) error {
 	err := clock.ContextError(ctx)
 	if err != nil && (errors.Is(err, ErrNotSent) || errors.Is(err, ErrOutcomeUnknown) || errors.Is(err, net.ErrClosed)) {

@@ -8,8 +8,8 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 )
 
-// control acts on the frame just decoded, which is not a message. The end of
-// the reader's batch settles what it changes.
+// control handles the control frame just decoded. It does not settle: the reader does that
+// at the end of its batch.
 func (c *Conn) control(l *link.Link) error {
 	frame := &l.Reader.Frame
 	n, err := msgr2.ParseNumber(frame.Tag, frame.Payload)
@@ -29,7 +29,7 @@ func (c *Conn) control(l *link.Link) error {
 	case tag == msgr2.TagStory && c.windows:
 		err = c.hearLocked(frame.Payload)
 	case tag == msgr2.TagKeepalive:
-		// An echo confirms all that came before it, so there is none once we discard.
+		// An echo acknowledges everything before it, so send none once we discard messages.
 		if l.Reader.Quiet, l.Carried = true, true; c.err == nil && !c.parting.skipped {
 			l.Echo(n)
 		}
@@ -49,7 +49,7 @@ func (c *Conn) control(l *link.Link) error {
 	default:
 		return fmt.Errorf("%w: tag %d in an open session", msgr2.ErrMalformed, tag)
 	}
-	l.Answers, l.Carried = l.Answers+1, l.Carried || frame.Tag != msgr2.TagUpdate // each new socket gets one of those
+	l.Answers, l.Carried = l.Answers+1, l.Carried || frame.Tag != msgr2.TagUpdate // every new socket gets an update, so that proves nothing
 	return err
 }
 
@@ -76,7 +76,7 @@ func (c *Conn) updateLocked(l *link.Link, payload []byte) error {
 	return nil
 }
 
-// ackLocked takes the peer's word that it has all frames up to seq.
+// ackLocked handles an acknowledgement of all frames up to seq.
 func (c *Conn) ackLocked(seq uint64) {
 	if !c.lossless {
 		c.out.Ack(seq)

@@ -7,8 +7,8 @@ import (
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
 
-// workerCounters are those that messages change. They are grouped by the path that
-// writes them, so that senders and readers on different cores share no cache line.
+// workerCounters are updated on the data path. They are grouped by the path that writes
+// them, so that senders and readers on different cores share no cache line.
 type workerCounters struct {
 	_ perfcounters.Pad
 
@@ -76,7 +76,7 @@ func (c *workerCounters) countRetained(messages, bytes int) {
 	c.retainedBytes.Add(int64(bytes))
 }
 
-// observe records an event if it was picked, or slow.
+// observe records an event if the sampler picked it, or if it was slow.
 func observe(h *perfcounters.Histogram, timed clock.Sample, length time.Duration) {
 	if n := timed.Weight(length); n > 0 {
 		h.ObserveN(length, n)

@@ -11,12 +11,13 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// Diagnose says why traffic has stopped, worst first, with the findings of
-// Options.Findings, and of the stack if that is a [stack.Diagnoser]. There are
-// none when all is well, under full load too. It answers while traffic is stuck.
+// Diagnose explains why traffic is stalled, most serious finding first. It includes the
+// findings of Options.Findings, and those of the stack if that is a [stack.Diagnoser]. The
+// result is empty when nothing is stalled, even under full load. It does not wait for the
+// network or the Handler.
 //
-// A wait for another msgr process is followed as far as that one, and those
-// behind it, will tell: see Options.ShareStalls.
+// If this process is waiting for another msgr process, the finding follows the chain of
+// waits as far as the peers report it; see Options.ShareStalls.
 func (m *Messenger) Diagnose() []stack.Finding {
 	s := survey{now: m.clock.Now()}
 	for _, c := range m.allConns() {
@@ -45,7 +46,7 @@ type connReport struct {
 	health.Report
 	conn     *Conn
 	heard    msgr2.Story   // why the peer makes us wait, if it says
-	waiters  map[*Conn]int // the Conns whose requests wait for this one, with their calls that have for long
+	waiters  map[*Conn]int // the Conns whose Handlers wait on this one, and how many of their calls are overdue
 	findings []stack.Finding
 	story    msgr2.Story // why we make the peer wait
 }
@@ -66,7 +67,7 @@ func (c *Conn) reportLocked(r *connReport, kept health.Pending) {
 	r.heard, r.waiters = c.heardLocked(r.Now), c.waitersLocked(r.Now)
 }
 
-// heldRequests describes those that package rpc has.
+// heldRequests describes the unanswered requests that package rpc holds.
 func (c *Conn) heldRequests(now time.Duration) (kept health.Pending) {
 	c.mu.Lock()
 	holder := c.holder
@@ -103,10 +104,11 @@ func (s *survey) conclude(m *Messenger) (findings []stack.Finding) {
 	return m.withProcessFindings(findings, s.now)
 }
 
-// Where many Conns share two busy processes, each waits long for its turn, and
-// TCP repeats a segment here and there, while the traffic as a whole is healthy.
-// So among crowd Conns of which some move, a wait is no stall before crowdPatience
-// unless the peer says that it is, and loss is none unless a quarter of them see it.
+// When many Conns share two busy processes, each waits long for its turn and TCP
+// retransmits now and then, although traffic as a whole is healthy. So in a group of at
+// least crowd Conns, some of them moving, a wait is not reported before crowdPatience
+// unless the peer confirms it, and packet loss is not reported unless a quarter of the
+// group sees it.
 const (
 	crowd         = 8
 	crowdPatience = 10 * time.Second
@@ -153,7 +155,7 @@ func (s *survey) excuseCrowds() {
 	}
 }
 
-// process names the peer's, as far as we can tell.
+// process returns a key that is, as far as we can tell, the same for all Conns to one process.
 func (c *Conn) process() string {
 	if host, _, err := net.SplitHostPort(c.peer.Addr); err == nil && !c.peer.Dialed {
 		return fmt.Sprint(host, " ", c.peer.Number, " ", c.peer)

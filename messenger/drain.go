@@ -10,32 +10,32 @@ import (
 )
 
 const (
-	// deafAfter is how long a peer that cannot be told of a Shutdown is still served.
+	// deafAfter is how long Shutdown keeps serving a peer whose protocol cannot announce a drain.
 	deafAfter = time.Second
 
 	// goodbyeWait is how long Shutdown waits for a peer's goodbye, once all is confirmed.
 	goodbyeWait = time.Second
 )
 
-// parting is a Conn's part in a Shutdown, at either end.
+// parting is a Conn's shutdown state, at either end.
 //
-// The end that shuts down says that it is draining. The other then takes no new
-// requests from its application, takes back the calls that have not begun to
-// leave, and sends the rest. When its calls are answered too, it says that it has
-// finished. So only the caller keeps a record of what is open.
+// The end that shuts down announces that it is draining. The other end then refuses new
+// requests from its application, withdraws the calls that it has not started to send, and
+// sends the rest. Once its calls are answered, it announces that it has finished. This way
+// only the caller has to track which calls are open.
 type parting struct {
-	refusal error // for new requests, once either end is past taking them
+	refusal error // returned for new requests, once either end has stopped taking them
 
 	draining     bool
 	peerFinished uint64 // as in msgr2.Update
-	deaf         bool   // the peer has not been reached, or cannot be told; its new requests are dropped unacknowledged
-	skipped      bool   // one was, so nothing after it can be acknowledged either
-	refused      int    // the dropped ones whose sender will never know
+	deaf         bool   // the peer cannot be told of the drain, so its new requests are dropped unacknowledged
+	skipped      bool   // a request was dropped, so nothing after it can be acknowledged either
+	refused      int    // dropped requests whose sender will never find out
 
 	peerDraining bool
 	finished     uint64
 
-	// When the application last got on with this Conn's messages.
+	// The application's progress on this Conn's messages, and when that last changed.
 	progress   uint64
 	progressed time.Duration
 }
@@ -46,7 +46,7 @@ func (p *parting) end(cause error, now time.Duration) {
 	}
 }
 
-// peerDrainsLocked acts on the peer's word that it is shutting down.
+// peerDrainsLocked handles the peer's announcement that it is shutting down.
 func (c *Conn) peerDrainsLocked() {
 	c.parting.peerDraining = true
 	c.refuseRequestsLocked(closed(ErrDraining))
@@ -79,7 +79,7 @@ func (c *Conn) refuseLateLocked(tid uint64) {
 	}
 }
 
-// idleWorkLocked returns for how long the application has not got on with this Conn's messages.
+// idleWorkLocked returns how long the application has made no progress on this Conn's messages.
 func (c *Conn) idleWorkLocked(now time.Duration) time.Duration {
 	p := &c.parting
 	if progress := c.in.Handled + c.in.Requests.Progress; progress != p.progress || p.progressed == 0 {
@@ -93,7 +93,8 @@ func (c *Conn) peerFinishedLocked() bool {
 	return c.parting.peerFinished != 0 && c.in.Received >= c.parting.peerFinished-1
 }
 
-// drainStep takes the Conn through one phase of Shutdown, and reports whether it is through.
+// drainStep advances the Conn in the current phase of Shutdown, and reports whether it has
+// completed that phase.
 func (c *Conn) drainStep(s *shutdown) (done bool) {
 	var fx effects
 	c.mu.Lock()
@@ -107,7 +108,7 @@ func (c *Conn) drainStep(s *shutdown) (done bool) {
 		done = c.servedLocked(c.m.clock.Now(), s.began, ownHandler)
 	case delivering:
 		c.refuseRequestsLocked(errMessengerClosed)
-		c.parting.deaf = true // to a peer that returns only now, when nothing can be forwarded
+		c.parting.deaf = true // too late for a peer that reconnects now: Handlers can no longer forward
 		// A peer whose requests we drop may be shutting down too, and dropping ours on any Conn.
 		s.dropsRequests = s.dropsRequests || c.parting.skipped
 		givesUp := s.dropsRequests && c.m.clock.Now()-s.phaseBegan >= linger
@@ -120,7 +121,8 @@ func (c *Conn) drainStep(s *shutdown) (done bool) {
 		done = l == nil && (!c.in.Busy || ownHandler)
 	}
 	if l != nil && c.err == nil && !l.Probing() {
-		// Only the echo of a keepalive shows that a lossy peer has read it all, or that a quiet one lives.
+		// Only a keepalive's echo shows that a lossy peer has read everything, or that a
+		// quiet one is alive.
 		unconfirmed := !c.lossless && c.out.Idle() && !c.out.Confirmed()
 		l.OwesProbe = l.OwesProbe || unconfirmed || !done && c.health.Silence(c.m.clock.Now()) >= health.StallAge
 	}
@@ -130,13 +132,14 @@ func (c *Conn) drainStep(s *shutdown) (done bool) {
 	return done
 }
 
-// servedLocked reports whether all that the peer asked is done, and it will ask nothing more.
+// servedLocked reports whether all of the peer's requests are done, and it will send no more.
 func (c *Conn) servedLocked(now, began time.Duration, ownHandler bool) bool {
 	l, requests := c.link, &c.in.Requests
 	if !c.windows && l != nil && (now-began >= deafAfter || !c.in.Busy && !l.Paused && l.Missing == 0) {
 		c.parting.deaf = true
 	}
-	// Some work we cannot tell from a message kept for good, or a call ignored on purpose.
+	// A message retained for good, or a call ignored on purpose, looks like work in
+	// progress. So wait for those only while the application makes progress.
 	patient := min(c.idleWorkLocked(now), now-began) < linger
 	switch {
 	case ownHandler:
@@ -157,7 +160,8 @@ func (c *Conn) servedLocked(now, began time.Duration, ownHandler bool) bool {
 	return min(c.health.Silence(now), now-began) >= linger
 }
 
-// leftover ends the Conn, and counts what that leaves over. It reports whether anything was, or may have been.
+// leftover ends the Conn and counts its unfinished work. lost reports whether anything
+// was, or may have been, lost.
 func (c *Conn) leftover(ownHandler, endedBefore bool) (left Leftover, lost bool) {
 	var fx effects
 	c.mu.Lock()

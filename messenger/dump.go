@@ -11,62 +11,64 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// A Dump is the state of a Messenger, as `messenger dump` shows it.
+// A Dump is a snapshot of a Messenger. Its JSON form is the output of the admin command
+// "messenger dump".
 type Dump struct {
 	Name              string     `json:"name"`
-	Listeners         []string   `json:"listeners"`
-	PendingHandshakes int        `json:"pending_handshakes"`
-	FaultInjection    string     `json:"fault_injection"` // what is injected; empty if nothing is
-	Conns             []ConnDump `json:"connections"`     // by address
+	Listeners         []string   `json:"listeners"`          // bound addresses
+	PendingHandshakes int        `json:"pending_handshakes"` // accepted sockets still in their handshake
+	FaultInjection    string     `json:"fault_injection"`    // describes the active Faults; empty if there are none
+	Conns             []ConnDump `json:"connections"`        // sorted by Addr
 }
 
-// A ConnDump is the state of one Conn.
+// A ConnDump is a snapshot of one Conn. An age in seconds is 0 if there is nothing to measure.
 type ConnDump struct {
-	Addr     string `json:"addr"` // of the latest socket
+	Addr     string `json:"addr"` // remote address of the most recent socket
 	Name     string `json:"name"`
 	Peer     Peer   `json:"peer"`
 	State    string `json:"state"` // "open", "reconnecting", "standby" (the peer must redial) or "closing"
 	Lossless bool   `json:"lossless"`
 	Mode     Mode   `json:"mode"`
-	DataCRC  bool   `json:"data_crc"` // the Data of the messages that we send has a checksum
+	DataCRC  bool   `json:"data_crc"` // whether the Data that we send is checksummed
 
-	// Socket has the stack, the provider, TCP_INFO, credits and chunks held.
-	// It is zero while there is no socket.
+	// Socket is the transport's state, such as TCP_INFO or RDMA credits. It is zero while
+	// there is no socket.
 	Socket stack.Status `json:"socket"`
 
-	Sent     uint64 `json:"sent_messages"` // that Send has queued
-	Received uint64 `json:"received_messages"`
+	Sent     uint64 `json:"sent_messages"`     // messages queued for sending so far
+	Received uint64 `json:"received_messages"` // messages received so far
 
-	QueuedBytes     int     `json:"queued_bytes"` // that the socket has not taken
-	UnackedMessages int     `json:"unacked_messages"`
-	UnackedBytes    int     `json:"unacked_bytes"`
-	OldestSeconds   float64 `json:"oldest_message_seconds"` // of those queued or unacknowledged
-	Waiters         int     `json:"waiters"`                // goroutines in Send, Call or Flush
-	Calls           int     `json:"calls"`
+	QueuedBytes     int     `json:"queued_bytes"`           // not yet written to the socket
+	UnackedMessages int     `json:"unacked_messages"`       // kept for replay; 0 on a lossy Conn
+	UnackedBytes    int     `json:"unacked_bytes"`          // likewise
+	OldestSeconds   float64 `json:"oldest_message_seconds"` // age of the oldest queued or unacknowledged message
+	Waiters         int     `json:"waiters"`                // goroutines blocked in Send, Call or Flush
+	Calls           int     `json:"calls"`                  // our calls that await a reply
 
-	OldestCallSeconds float64 `json:"oldest_call_seconds"`
-	Replies           uint64  `json:"replies"`       // to our calls, so far
-	ReplySeconds      float64 `json:"reply_seconds"` // that those calls took together
-	CallTimeouts      uint64  `json:"call_timeouts"`
-	RequestsHeld      int     `json:"requests_held"` // retained or with package rpc, and not replied to
+	OldestCallSeconds float64 `json:"oldest_call_seconds"` // age of the oldest of those calls
+	Replies           uint64  `json:"replies"`             // replies received so far
+	ReplySeconds      float64 `json:"reply_seconds"`       // total latency of the answered calls; divide by Replies for the mean
+	CallTimeouts      uint64  `json:"call_timeouts"`       // calls whose deadline passed before the reply
+	RequestsHeld      int     `json:"requests_held"`       // unanswered requests that are retained, or running in package rpc
 
-	InboxMessages      int     `json:"inbox_messages"`
-	InboxBytes         int     `json:"inbox_bytes"` // with the messages being read or handled
-	InboxOldestSeconds float64 `json:"inbox_oldest_seconds"`
-	ReadPaused         bool    `json:"read_paused"`   // the peer is held back for want of room
-	MissingBytes       int     `json:"missing_bytes"` // of the messages that have begun
+	InboxMessages      int     `json:"inbox_messages"`       // waiting for the Handler
+	InboxBytes         int     `json:"inbox_bytes"`          // also counts messages being read or handled
+	InboxOldestSeconds float64 `json:"inbox_oldest_seconds"` // age of the oldest waiting message
+	ReadPaused         bool    `json:"read_paused"`          // flow control is blocking the peer
+	MissingBytes       int     `json:"missing_bytes"`        // still to come of partly received messages
 
 	HandlerRunning     bool    `json:"handler_running"`
-	HandlerMessageType uint16  `json:"handler_message_type"`
-	HandlerSeconds     float64 `json:"handler_seconds"`
+	HandlerMessageType uint16  `json:"handler_message_type"` // Type of the message being handled
+	HandlerSeconds     float64 `json:"handler_seconds"`      // time spent on it so far
 
-	LastHeardSeconds float64 `json:"last_heard_seconds"`
+	LastHeardSeconds float64 `json:"last_heard_seconds"` // since the peer's last sign of life
 	Reconnects       int     `json:"reconnects"`
-	LastFault        string  `json:"last_fault"`
-	LastFaultSeconds float64 `json:"last_fault_seconds"` // ago
+	LastFault        string  `json:"last_fault"`         // the last socket or redial error, if any
+	LastFaultSeconds float64 `json:"last_fault_seconds"` // since that error
 }
 
-// Dump returns the state of the Messenger. It answers while traffic is stuck.
+// Dump returns a snapshot of the Messenger and all its Conns. It does not wait for the
+// network or the Handler, so it works while traffic is stalled.
 func (m *Messenger) Dump() Dump {
 	listening := m.connector.Listening()
 	dump := Dump{Name: m.options.Name, Listeners: listening.Addrs, PendingHandshakes: listening.Handshakes, FaultInjection: m.injected(), Conns: []ConnDump{}}
@@ -77,7 +79,7 @@ func (m *Messenger) Dump() Dump {
 	return dump
 }
 
-// Dump returns the state of the Conn. It answers while traffic is stuck.
+// Dump returns a snapshot of the Conn. It does not wait for the network or the Handler.
 func (c *Conn) Dump() ConnDump {
 	var s health.Snapshot
 	var oldestCall time.Duration

@@ -13,11 +13,12 @@ const (
 	// linger is how long an ended Conn's socket may take to deliver what is queued.
 	linger = 5 * time.Second
 
-	// closeLinger is the same for Messenger.Close, and the time for a goodbye after either.
+	// closeLinger replaces linger for Messenger.Close. It is also the extra time for the
+	// goodbye once either has run out.
 	closeLinger = 250 * time.Millisecond
 )
 
-// Why a goodbye was said.
+// The reason byte of a goodbye frame.
 const (
 	goodbyeClosed = iota
 	goodbyeTooLarge
@@ -89,8 +90,8 @@ func (c *Conn) workingLocked() bool {
 	return c.in.Len() > 0 || c.in.Current.IsMessage || c.in.Requests.Retained > 0
 }
 
-// cutLingerShort gives up on what is still queued, so that the goodbye can
-// leave; and the next time, on the socket.
+// cutLingerShort runs when the linger timer fires. The first time, it drops what is still
+// queued so that the goodbye can leave. The second time, it closes the socket.
 func (c *Conn) cutLingerShort() {
 	var fx effects
 	c.mu.Lock()

@@ -75,7 +75,7 @@ func (c *Conn) probe() {
 	c.applyApart(&fx)
 }
 
-// open enters a new Conn in its Messenger, with its first socket.
+// open registers a new Conn with its Messenger, and attaches its first socket.
 func (c *Conn) open(o *connect.Opening) error {
 	l := link.New(&c.m.pools.links, o.Socket, o.Shaken, c.policy.MaxMessage)
 	var fx effects

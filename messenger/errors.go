@@ -6,47 +6,56 @@ import (
 	"net"
 )
 
-// Every error of Send, Reply, Call and Flush matches exactly one of these two.
+// Every error from Send, Reply, Call and Flush matches exactly one of these two under
+// [errors.Is], and wraps its cause as well.
 var (
 	// ErrNotSent means that the peer will never see the message, so a retry is safe.
 	ErrNotSent = errors.New("messenger: not sent")
 
-	// ErrOutcomeUnknown means that the peer may or may not have the message.
+	// ErrOutcomeUnknown means that the peer may or may not have received the message.
+	// Retry only if handling it twice is harmless.
 	ErrOutcomeUnknown = errors.New("messenger: outcome unknown")
 )
 
-// Why a peer takes nothing from us.
+// Refusals by the peer.
 var (
-	// ErrDraining means that the peer is shutting down: try another, or dial again
-	// later. It matches [ErrNotSent]. From Send, Reply and Call the error also
-	// matches [net.ErrClosed], though open Calls on the Conn are still answered.
+	// ErrDraining means that the peer is shutting down: use another peer, or dial again
+	// later. It matches [ErrNotSent]. An error from Send, Reply or Call that matches it
+	// also matches [net.ErrClosed], although calls already sent on the Conn still get
+	// their replies.
 	ErrDraining error = matching{errors.New("the peer is shutting down"), ErrNotSent}
 
-	// ErrAuth means that Dial was refused for a reason that a retry cannot mend:
-	// a key, a certificate, a method or mode of authentication, or the listener's
-	// Options.Admit. A Conn that ends because its key was removed matches it too.
+	// ErrAuth means that Dial failed for a reason that retrying will not fix: a wrong key,
+	// an untrusted certificate, no authentication method or mode in common, or a refusal
+	// by the listener's Options.Admit. It also matches the error of a Conn that
+	// [Messenger.SetKeyring] ended.
 	ErrAuth = errors.New("messenger: not admitted")
 )
 
-// Why a Conn ends, besides its own Close and the faults of a lossy socket.
-// Whatever ends a Conn also matches [net.ErrClosed].
+// Reasons for a Conn to end, as [Conn.Err] reports them. A Conn also ends when it is
+// closed locally or, if it is lossy, when its socket fails. In every case the error
+// matches [net.ErrClosed] too.
 var (
 	// ErrPeerClosed means that the peer closed the Conn.
 	ErrPeerClosed = errors.New("the peer closed the connection")
 
-	// ErrPeerReset means that the peer restarted, or gave up on the session.
+	// ErrPeerReset means that the peer no longer knows the session: it restarted, or
+	// stopped waiting for a reconnect.
 	ErrPeerReset = errors.New("the peer lost the session")
 
-	// ErrSessionExpired means that there was no socket for Policy.SessionTimeout,
-	// or for a few seconds while new peers pressed on Options.MaxConns.
+	// ErrSessionExpired means that a lossless Conn did not reconnect within
+	// Policy.SessionTimeout, or that it was disconnected for 5 s and a new peer needed its
+	// place under Options.MaxConns.
 	ErrSessionExpired = errors.New("the session expired")
 
-	// ErrStalled means that for Policy.StallTimeout, the Handlers at the two
-	// ends each waited to send to the other.
+	// ErrStalled means that the Handlers at the two ends were deadlocked for
+	// Policy.StallTimeout, each blocked sending to the other.
 	ErrStalled = errors.New("the connection stalled")
 
-	// ErrTooLarge means a message over Policy.MaxMessage. That message fails,
-	// and the Conn goes on, unless the peer is Ceph or the first release.
+	// ErrTooLarge means that a message exceeds Policy.MaxMessage at either end, or that a
+	// reply does not fit the buffer given to CallInto. Normally only that message fails.
+	// Ceph and the first release of msgr do not exchange limits, so with those peers,
+	// receiving an oversized message ends the Conn.
 	ErrTooLarge = errors.New("message too large")
 )
 

@@ -1,23 +1,24 @@
 package messenger
 
-// An Event is a turn in the life of a Conn.
+// An Event is a change in the state of a Conn, as reported to Options.OnEvent.
 type Event int
 
 const (
-	// Accepted comes before the first message of a Conn that a peer dialled.
+	// Accepted reports a new Conn that a peer dialled. It comes before the Conn's first message.
 	Accepted Event = iota + 1
 
-	// Reconnected means that a lossless Conn has a new socket, and nothing was
-	// lost. Several may come as one if the Handler is busy.
+	// Reconnected reports that a lossless Conn has resumed on a new socket, with nothing
+	// lost. Reconnects that happen while the Handler is busy may be reported as one.
 	Reconnected
 
-	// Reset comes just before Ended if the cause is [ErrPeerReset].
+	// Reset reports that the peer lost the session ([ErrPeerReset]). Ended follows.
 	Reset
 
-	// Ended is the last that is heard of a Conn. [Conn.Err] says why.
+	// Ended is the last callback for a Conn. [Conn.Err] returns the reason.
 	Ended
 )
 
+// String returns the event's name in lower case.
 func (e Event) String() string {
 	switch e {
 	case Accepted:

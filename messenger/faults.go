@@ -12,21 +12,23 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// Faults are failures injected on purpose, to test what is built on a
-// Messenger. The zero value injects none.
+// Faults configures fault injection, for testing programs built on a Messenger. The zero
+// value injects nothing.
 type Faults struct {
-	// SocketFailures breaks the socket at one read or write in this many.
+	// SocketFailures, if not 0, breaks the socket on a random one in this many reads and writes.
 	SocketFailures int
 
-	// Corruption flips a bit at one read in this many, after the handshake.
+	// Corruption, if not 0, flips a bit in a random one in this many reads after the handshake.
 	Corruption int
 
-	// DelayProbability is the share of reads held up, for a random time up to DelayMax.
+	// DelayProbability is the fraction of reads, from 0 to 1, that are delayed by a random
+	// time of up to DelayMax.
 	DelayProbability float64
 	DelayMax         time.Duration
 }
 
-// SetFaults replaces Options.Faults, on open Conns too.
+// SetFaults replaces Options.Faults, for open Conns as well as new ones. If a value is out
+// of range, it returns an error and changes nothing.
 func (m *Messenger) SetFaults(f Faults) error {
 	if err := m.setFaults(f); err != nil {
 		return fmt.Errorf("messenger: %w", err)

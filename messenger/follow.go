@@ -13,26 +13,30 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// A wait is followed from process to process. The context of a Handler tells
-// which Conn's requests a call or a send is made for. When those requests have
-// waited a second, the patrol tells their sender a story: what keeps them here,
-// and then the story that we last heard from the peer that they wait for. So it
-// grows by a hop with each patrol, and one that comes back to its start is a deadlock.
+// This file follows a stall from process to process.
+//
+// A Handler's context tells Send and Call which Conn's request they are made for. Once
+// such a request has waited for a second, the patrol sends its sender a "story": what
+// holds the request up here, followed by the story last heard from the peer that we wait
+// for. A story thus grows by one hop per patrol, and one that leads back to its start
+// shows a deadlock.
 
-// storyLife is how long a story is believed. It is told again at each patrol.
+// storyLife is how long a story stays valid. The peer repeats it at each patrol while the stall lasts.
 const storyLife = 1500 * time.Millisecond
 
-// A Sharing says which peers are told why their requests wait.
+// A Sharing selects the peers that are told why their requests are stalled here. See
+// Options.ShareStalls.
 type Sharing string
 
-// The ways of sharing.
+// The values of Options.ShareStalls.
 const (
-	ShareTrusted Sharing = "trusted" // peers that proved a key or a certificate, and those on loopback
-	ShareAll     Sharing = "all"
-	ShareNone    Sharing = "none"
+	ShareTrusted Sharing = "trusted" // peers authenticated by key or certificate, and peers on loopback
+	ShareAll     Sharing = "all"     // every msgr peer
+	ShareNone    Sharing = "none"    // no peer
 )
 
-// A trail is the part of a Conn that following needs. Few Conns ever have one.
+// A trail is a Conn's state for following stalls. It is allocated on first use, since few
+// Conns need it.
 type trail struct {
 	heard   msgr2.Story
 	heardAt time.Duration
@@ -69,7 +73,7 @@ func (c *Conn) heardLocked(now time.Duration) msgr2.Story {
 	return c.trail.heard
 }
 
-// countSenderLocked notes that a Handler of that Conn, if it is not nil, begins or ends a wait here.
+// countSenderLocked records that the Handler of another Conn, if any, starts or stops waiting on c.
 func (c *Conn) countSenderLocked(handler *Conn, change int) {
 	if handler == nil {
 		return
@@ -102,7 +106,7 @@ func (c *Conn) waitersLocked(now time.Duration) (waiters map[*Conn]int) {
 	return waiters
 }
 
-// noteWait says that c's requests wait for on.
+// noteWait records that c's requests are waiting for the Conn on.
 func (c *Conn) noteWait(on *Conn, story msgr2.Story, calls int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -113,7 +117,8 @@ func (c *Conn) noteWait(on *Conn, story msgr2.Story, calls int) {
 	t.waits[on] = wait{story, calls, now}
 }
 
-// longestWait returns the longest story that c's requests wait for, with all their calls that do.
+// longestWait returns the longest story among the Conns that c's requests wait for, and
+// the number of calls waiting on all of them.
 func (c *Conn) longestWait() (longest wait) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -138,7 +143,8 @@ func waitsOnPeer(f stack.Finding) bool {
 	return f.Cause == stack.CallsUnanswered || f.Cause == stack.PeerNotReading
 }
 
-// onward returns the story of the peer that r's waiters wait for, or nil if they need not for long.
+// onward returns the story to pass to the Conns that wait on r: the peer's own, or else
+// what we can see of the peer. It is nil if the peer is not stalled.
 func (r *connReport) onward() msgr2.Story {
 	blames := func(f stack.Finding) bool {
 		return waitsOnPeer(f) || f.Cause == stack.Reconnecting || f.Cause == stack.NetworkLosing || f.Cause == stack.NetworkSlow
@@ -152,7 +158,7 @@ func (r *connReport) onward() msgr2.Story {
 	return msgr2.Story{hop}
 }
 
-// follow gives each report its story, and tells in its findings where their waits lead.
+// follow builds each report's story, and adds to its findings where the wait leads.
 func (s *survey) follow(ownName string) {
 	for _, r := range s.troubled {
 		if len(r.waiters) == 0 {
@@ -193,7 +199,7 @@ func (s *survey) follow(ownName string) {
 // newConnID returns a Conn's name in stories, which is never 0.
 func newConnID() uint64 { return rand.Uint64() | 1 }
 
-// tell gives the peer a story, if it may have one.
+// tell sends the peer a story, if Options.ShareStalls allows that.
 func (c *Conn) tell(story msgr2.Story) {
 	payload, share := story.Encode(), c.m.options.ShareStalls
 	var fx effects

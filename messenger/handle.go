@@ -37,7 +37,7 @@ func (c *Conn) handleInline(l *link.Link, a *inbox.Arrival, timed clock.Sample) 
 	return passedOn
 }
 
-// handleWaiting has the handling role until the inbox is empty.
+// handleWaiting holds the handling role, and runs the Handler until the inbox is empty.
 func (c *Conn) handleWaiting() {
 	for {
 		var fx effects
@@ -111,8 +111,9 @@ func (c *Conn) passReading() {
 	c.passReadingLocked()
 }
 
-// passReadingLocked starts a new reader if the present one is in the Handler, or is a caller.
-// The role's count in Messenger.tasks goes with it.
+// passReadingLocked starts a new reader goroutine if the current reader is busy in the
+// Handler, or is a caller (see lone.go). The new one inherits the role's count in
+// Messenger.tasks.
 func (c *Conn) passReadingLocked() {
 	l := c.inline
 	if l == nil {

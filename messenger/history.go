@@ -11,7 +11,7 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// An Incident is something that went wrong, or was changed.
+// An Incident is one entry in a Messenger's history: a failure, a stall, or a change of options.
 type Incident struct {
 	Time time.Time `json:"time"`
 
@@ -19,9 +19,9 @@ type Incident struct {
 	// handshake or a dial failed), "session_lost" or "option".
 	Kind string `json:"kind"`
 
-	Peer   string `json:"peer"` // its address; empty if no one peer was involved
-	Name   string `json:"name"` // the peer's, if it is known
-	Detail string `json:"detail"`
+	Peer   string `json:"peer"`   // the peer's address; empty if no single peer was involved
+	Name   string `json:"name"`   // the peer's name, if known
+	Detail string `json:"detail"` // for people to read; do not parse it
 }
 
 const (
@@ -30,7 +30,7 @@ const (
 	kindLost, kindOption      = "session_lost", "option"
 )
 
-// History returns the last 128 Incidents of each kind, oldest first.
+// History returns the most recent Incidents, up to 128 of each kind, oldest first.
 func (m *Messenger) History() []Incident {
 	incidents := []Incident{}
 	for _, i := range m.incidents.All() {
@@ -55,7 +55,7 @@ func (m *Messenger) newStallLog() *stalllog.Log {
 	}
 }
 
-// noteEndLocked records the end of a Conn that neither side chose, with what is lost.
+// noteEndLocked records a Conn that ended without either side closing it, and what was lost.
 func (c *Conn) noteEndLocked(cause error) {
 	undelivered, calls := c.out.Stats().Messages, c.in.Calls.Len()
 	chosen := cause == errClosedHere || cause == errMessengerClosed || cause == ErrPeerClosed //nolint:errorlint // a close for a reason wraps it

@@ -7,13 +7,15 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 )
 
-// SetKeyring replaces Security.Keyring with the keys that keyring has now.
+// SetKeyring replaces Security.Keyring, to rotate or revoke keys without a restart. It
+// copies the keys, so later changes to keyring have no effect.
 //
-// A Conn goes on while its dialer holds one of the keys that the listener has
-// for it, and a dialer proves a new key on the Conns that are open. Any other
-// Conn ends, with an error that matches [ErrAuth].
+// An open Conn survives as long as its dialer holds a key that the listener accepts for
+// it. A dialer proves its new keys on open Conns automatically. Any other Conn
+// authenticated by key ends, with an error that matches [ErrAuth].
 //
-// If keyring is empty, or a pending key in it is damaged, nothing changes.
+// SetKeyring fails and changes nothing if keyring is empty or has a malformed pending key,
+// or if the Messenger was created without a keyring.
 func (m *Messenger) SetKeyring(keyring *cephx.Keyring) error {
 	if err := m.connector.Handshaker.SetKeyring(keyring); err != nil {
 		return fmt.Errorf("messenger: %w", err)
@@ -36,8 +38,9 @@ func (c *Conn) reviewKey() {
 	c.applyApart(&fx)
 }
 
-// reviewKeyLocked follows each new keyring, and each new socket, whose
-// handshake may have used the keyring before.
+// reviewKeyLocked ends the Conn if its key is gone, and otherwise proves any new key. It
+// runs for each new keyring, and for each new socket, whose handshake may have used the
+// previous keyring.
 func (c *Conn) reviewKeyLocked() {
 	if c.credential == nil || c.err != nil {
 		return

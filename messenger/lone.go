@@ -5,15 +5,16 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/link"
 )
 
-// A goroutine that makes one Call after another reads its own replies, because a
-// hop from the reader would double the round trip.
+// A goroutine that makes one Call after another reads its own replies, because a handoff
+// from the reader would double the round trip.
 //
-// Once [link.Link.NoteReply] has seen that pattern, whoever reads a reply leaves
-// the reading role vacant, and the next Call takes it. Anything else that needs
-// a reader starts one. So does the watcher, if the next Call or its reply is a
-// millisecond or two in coming; and so a caller that reads needs no watch on its context.
+// Once [link.Link.NoteReply] has seen that pattern, whoever reads a reply leaves the
+// reading role vacant, and the next Call takes it. Anything else that needs a reader
+// starts one. So does the watcher, if the next Call or its reply takes more than a
+// millisecond or two. That is why a caller that reads need not watch its context.
 
-// takeReadingLocked follows the decision that s will be sent.
+// takeReadingLocked fills the vacant reading role once s is sure to be sent: with the
+// caller if s is a call, and otherwise with a new goroutine.
 func (c *Conn) takeReadingLocked(l *link.Link, s *sending) {
 	if s.call == nil {
 		c.reclaimReadingLocked(l)
@@ -28,7 +29,7 @@ func (c *Conn) takeReadingLocked(l *link.Link, s *sending) {
 func (c *Conn) leaveReadingLocked(l *link.Link, call *inbox.Call, more bool) turn {
 	own := l.Caller == call
 	alone := !more && c.in.Calls.Len() == 0 && c.waits.all == 0 && c.out.Idle() && (own || l.Caller == nil)
-	mayWait := !c.windows || c.m.faults.Load() != nil // other than in the socket, where it can be interrupted
+	mayWait := !c.windows || c.m.faults.Load() != nil // reading could block outside the socket, where Interrupt cannot reach
 	switch {
 	case l.NoteReply(call.Reply.At, alone && !mayWait):
 		l.EndBatch()
@@ -45,7 +46,7 @@ func (c *Conn) leaveReadingLocked(l *link.Link, call *inbox.Call, more bool) tur
 	return passedOn
 }
 
-// reclaimReadingLocked gets the role back to a goroutine of its own.
+// reclaimReadingLocked returns the reading role to a dedicated goroutine.
 func (c *Conn) reclaimReadingLocked(l *link.Link) {
 	if l.Vacant {
 		c.startReaderLocked(l)
@@ -59,8 +60,8 @@ func (c *Conn) startReaderLocked(l *link.Link) {
 	go c.read(l)
 }
 
-// readReply has the reading role for a caller. It reports whether it read the
-// reply; if not, the outcome comes by call.Done, as for any other caller.
+// readReply reads the socket on the caller's goroutine, and reports whether it got the
+// reply. If not, the outcome arrives through call.Done, as for any other caller.
 func (c *Conn) readReply(l *link.Link, call *inbox.Call) (answered bool) {
 	for len(call.Done) == 0 {
 		switch turn, err := c.readStep(l); {
@@ -75,7 +76,8 @@ func (c *Conn) readReply(l *link.Link, call *inbox.Call) (answered bool) {
 	return false
 }
 
-// resign leaves the rest to a goroutine. Even a failure can take long to deal with.
+// resign hands a caller's reading role to a new goroutine. It does so after a read error
+// too, since handling that can block.
 func (c *Conn) resign(l *link.Link, why error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

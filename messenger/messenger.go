@@ -1,16 +1,3 @@
-// Package messenger exchanges ordered messages with peers, over any stack, in
-// Ceph's msgr2 protocol.
-//
-// # The promise
-//
-// Within one lossless [Conn], messages reach the [Handler] in order, with no
-// duplicate or gap, across any number of reconnects. A peer's restart ends the
-// Conn with [ErrPeerReset]; nothing is replayed into a new session. When a Conn
-// ends, a message that was not acknowledged may or may not have arrived. An
-// acknowledgement means received, not handled.
-//
-// A lossy Conn keeps the same order, and ends with its socket. Only
-// Policy.ByPriority lets one message for the Handler pass another.
 package messenger
 
 import (
@@ -38,8 +25,8 @@ import (
 	"github.com/asyncmsgr/msgr/stack/posix"
 )
 
-// A Messenger dials, listens, and owns the Conns that come of both.
-// Its methods are safe for concurrent use.
+// A Messenger dials and accepts connections, and owns the resulting Conns. Its methods are
+// safe for concurrent use.
 type Messenger struct {
 	options   Options
 	ownsStack bool
@@ -55,12 +42,12 @@ type Messenger struct {
 	incidents   history.Incidents
 	dials       failedDials
 	descriptors descriptorWatch
-	asking      atomic.Bool // Options.Findings, for the patrol
-	programSaid atomic.Pointer[[]stack.Finding]
+	asking      atomic.Bool                     // the patrol's call of Options.Findings is still running
+	programSaid atomic.Pointer[[]stack.Finding] // what its last call returned
 
 	ctx   context.Context // ends at Close
 	stop  context.CancelCauseFunc
-	tasks sync.WaitGroup // all our work but the application's callbacks
+	tasks sync.WaitGroup // every goroutine of ours, except those in the application's callbacks
 
 	counters               counters
 	pools                  pools
@@ -69,16 +56,17 @@ type Messenger struct {
 
 	mu         sync.Mutex // guards the next three; no other lock is taken under it
 	phase      phase
-	conns      map[*Conn]time.Duration // until their socket and Handler are done too; when each one's rest ends, or 0
-	pastIntake intake                  // of the Conns that are gone
+	conns      map[*Conn]time.Duration // until socket and Handler are done; the value is when the patrol next visits, or 0
+	pastIntake intake                  // received by the Conns that are gone
 
 	closeOnce sync.Once
 }
 
-// New returns a Messenger, which the caller must close.
+// New returns a Messenger, or an error if an option is invalid. It opens no socket until
+// Listen or Dial. The caller must call Close or Shutdown.
 func New(options Options) (*Messenger, error) { return newMessenger(options, true) }
 
-// newMessenger can leave out windows, so that tests have a peer like Ceph under a fake clock.
+// newMessenger can turn off flow-control windows, which gives tests a peer that behaves like Ceph.
 func newMessenger(options Options, windows bool) (*Messenger, error) {
 	m := &Messenger{options: options, clock: clock.New(), conns: make(map[*Conn]time.Duration)}
 	config, err := m.configure(windows)
@@ -149,8 +137,9 @@ func (m *Messenger) tooManyConns() error {
 	return fmt.Errorf("%w: Options.MaxConns is %d; raise it (ms_max_connections), or dial later", errTooManyConns, m.options.MaxConns)
 }
 
-// adopt enters a new Conn, and reports whether a Shutdown has begun. If the
-// Conn replaces one, that may still be counted, for its last events.
+// adopt registers a new Conn, and reports whether a Shutdown has begun. A Conn that it
+// replaces may still be registered, to deliver its last events, and does not count against
+// MaxConns.
 func (m *Messenger) adopt(c *Conn, replaces bool) (isDraining bool, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -171,7 +160,7 @@ func (m *Messenger) adopt(c *Conn, replaces bool) (isDraining bool, err error) {
 	return m.phase == draining, nil
 }
 
-// forget is called under c's lock, once or more.
+// forget unregisters c. It is called under c's lock, possibly more than once.
 func (m *Messenger) forget(c *Conn) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

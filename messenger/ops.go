@@ -12,32 +12,34 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
 )
 
-// An Op is a call that we made or a request that we got, in the shape of Ceph's
-// `dump_ops_in_flight`. Times are in seconds.
+// An Op describes an outgoing call or an incoming request. Its JSON form matches an entry
+// of Ceph's dump_ops_in_flight.
 type Op struct {
-	Description string    `json:"description"`
-	InitiatedAt time.Time `json:"initiated_at"`
-	Age         float64   `json:"age"`      // since then
-	Duration    float64   `json:"duration"` // until its end, or until now
+	Description string    `json:"description"`  // direction and peer, and the rpc method or the message's type and TID
+	InitiatedAt time.Time `json:"initiated_at"` // when the call was made, or the request arrived
+	Age         float64   `json:"age"`          // seconds since InitiatedAt
+	Duration    float64   `json:"duration"`     // seconds that it took, or has taken so far
 	Stages      OpStages  `json:"type_data"`
 }
 
-// OpStages are the stages that an Op has reached.
+// OpStages lists the stages that an Op has reached, such as "received" and "handling".
 type OpStages struct {
-	Latest string    `json:"flag_point"`
-	Events []OpEvent `json:"events"`
+	Latest string    `json:"flag_point"` // the name of the last stage
+	Events []OpEvent `json:"events"`     // oldest first
 }
 
-// An OpEvent is the start of a stage.
+// An OpEvent records when an Op reached a stage.
 type OpEvent struct {
-	Event    string    `json:"event"`
+	Event    string    `json:"event"` // the stage's name
 	Time     time.Time `json:"time"`
-	Duration float64   `json:"duration"` // since the event before
+	Duration float64   `json:"duration"` // seconds since the previous stage
 }
 
 const mostOpsShown = 1000
 
-// OpsInFlight returns the 1000 oldest of the open calls and the requests without a reply, and their whole number.
+// OpsInFlight returns the calls that await a reply and the requests that are queued, being
+// handled, or retained without a reply. oldest has at most 1000 of them, oldest first, and
+// count is the total.
 func (m *Messenger) OpsInFlight() (oldest []Op, count int) {
 	var ops []history.Op
 	keepOldest := func() {
@@ -59,8 +61,8 @@ func (m *Messenger) OpsInFlight() (oldest []Op, count int) {
 	return m.show(ops, false), count
 }
 
-// HistoricOps returns the 20 slowest Ops of the last ten minutes, slowest first.
-// It leaves out those that took less than 4 ms.
+// HistoricOps returns the 20 slowest Ops that ended in the last ten minutes, slowest
+// first. Ops that took less than 4 ms are not recorded.
 func (m *Messenger) HistoricOps() []Op {
 	var ops []history.Op
 	for _, w := range m.workers {
@@ -165,7 +167,7 @@ func (c *Conn) remember(o openOp, outcome string, end time.Duration) {
 	c.worker.slowest.Add(c.describe(o, outcome, end))
 }
 
-// noteCall follows the end of a call that was sent.
+// noteCall records the latency and outcome of a call that has ended.
 func (c *Conn) noteCall(call *inbox.Call) {
 	var end time.Duration
 	outcome := "replied"
@@ -180,7 +182,7 @@ func (c *Conn) noteCall(call *inbox.Call) {
 	}
 }
 
-// noteHandled follows a run of the Handler that was picked, or may have been slow.
+// noteHandled records a run of the Handler that was sampled, or may have been slow.
 func (c *Conn) noteHandled(a *inbox.Arrival, timed clock.Sample, began time.Duration) {
 	counters, end := &c.worker.counters, c.m.clock.Now()
 	observe(&counters.handler, timed, end-began)

@@ -12,78 +12,98 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// Options configures a Messenger. The zero value is a lossy client over TCP,
-// and a zero field takes the default in its comment.
+// Options configures a Messenger. The zero value is valid: it makes lossy, unauthenticated
+// connections over TCP. A zero field takes its default, and a negative one is an error.
 type Options struct {
-	// Name is the Ceph entity to be, as TYPE.ID with a type of mon, mds, osd,
-	// mgr or client: "client.admin". With a keyring, it picks the key to dial with.
+	// Name is this process's name, in Ceph's form TYPE.ID, where TYPE is mon, mds, osd,
+	// mgr or client. With a keyring, it selects the key to dial with. It defaults to
+	// "client.admin".
 	Name string
 
-	// Stack carries the bytes: TCP. The caller closes it, after the Messenger.
+	// Stack is the transport. It defaults to TCP. If you set it, close it yourself, after
+	// the Messenger.
 	Stack stack.Stack
 
-	// Advertise is the HOST:PORT that other [LosslessPeer]s dial to reach us,
-	// if that is not the first address listened on. A name is resolved at each Dial.
+	// Advertise is the HOST:PORT at which other [LosslessPeer] messengers can dial this
+	// one. It defaults to the first address listened on. A host name is resolved at each
+	// Dial.
 	Advertise string
 
-	// Handler gets every message but the replies to Call. Without one they are dropped.
+	// Handler receives every message except replies to Call. If it is nil, those messages are dropped.
 	Handler Handler
 
-	// OnEvent is told what becomes of each Conn. It runs as the Handler does,
-	// in order with that Conn's messages.
+	// OnEvent, if set, is called when a Conn is accepted, reconnects or ends. It is
+	// ordered with that Conn's messages, never runs concurrently with that Conn's Handler,
+	// and may do whatever a [Handler] may.
 	OnEvent func(ctx context.Context, c *Conn, e Event)
 
-	// Policy gives the rules for a Conn, before it is dialled or accepted: the zero Policy.
+	// Policy returns the settings for a Conn that is about to be dialled or accepted. It
+	// may be called concurrently, and the time it takes counts against HandshakeTimeout.
+	// If it is nil, every Conn gets the zero Policy.
 	Policy func(Peer) Policy
 
-	// Admit is asked about each peer that dials us for a new Conn, after its
-	// authentication and before Policy. An error refuses the peer, whose Dial
-	// then fails with [ErrAuth] and the error's text; or with [ErrDraining], if the error matches that.
+	// Admit, if set, decides whether to accept a peer that dials us for a new Conn. It is
+	// called after authentication and before Policy, possibly concurrently, and not again
+	// when a session reconnects.
+	//
+	// Returning an error refuses the peer. Its Dial fails with [ErrAuth] and the text of
+	// the error, or with [ErrDraining] if the error matches that.
 	Admit func(Peer) error
 
-	// Findings gives the program's own stalls, which Diagnose, the log and the
-	// history then show too. It is called several times a second, from any goroutine.
+	// Findings, if set, reports the program's own stalls, which then appear in Diagnose,
+	// the log and the history. It is called several times a second, and must be safe for
+	// concurrent use.
 	Findings func() []stack.Finding
 
-	// ShareStalls (ms_share_stalls) says which peers are told why their requests
-	// wait, and for whom: [ShareTrusted]. They learn the names and addresses of our other peers.
+	// ShareStalls (ms_share_stalls) selects the peers that are told why their requests are
+	// stalled here. That reveals the names and addresses of the peers that we are waiting
+	// for. It defaults to [ShareTrusted].
 	ShareStalls Sharing
 
+	// Security configures cephx authentication and encryption. Both default to off.
 	Security Security
 
-	// Counters is where the Messenger publishes its counters, until Close.
+	// Counters, if set, is the registry in which the Messenger publishes its counters until Close.
 	Counters *perfcounters.Registry
 
-	// Logger gets what no caller can be told: slog.Default(). Traffic never
-	// waits for it; if it falls far behind, lines are dropped and counted.
+	// Logger receives problems that cannot be returned to a caller. It defaults to
+	// slog.Default(). Traffic never waits for it: if it falls far behind, lines are
+	// dropped and counted.
 	Logger *slog.Logger
 
-	// HandshakeTimeout bounds a Dial, and each accepted socket's handshake: 10 s.
+	// HandshakeTimeout bounds each Dial, and the handshake of each accepted socket. It
+	// defaults to 10 s.
 	HandshakeTimeout time.Duration
 
-	// MaxHandshakes is how many accepted sockets may be in their handshake: 1024.
-	// One more evicts the oldest, so silent sockets keep no real peer out.
+	// MaxHandshakes limits the accepted sockets that are still in their handshake. At the
+	// limit a new socket evicts the oldest, so silent sockets cannot lock out real peers.
+	// It defaults to 1024.
 	MaxHandshakes int
 
-	// MaxConns is the number of Conns at which new peers are refused: 65536.
-	// First, though, a lossless session whose peer has been away for 5 s gives way.
+	// MaxConns is the number of Conns at which new peers are refused. Dialled Conns count
+	// towards it, but it never stops a Dial. At the limit, an accepted lossless Conn that
+	// has been disconnected for 5 s is ended to make room. It defaults to 65536.
 	MaxConns int
 
-	// TotalSendBytes and TotalRecvBytes bound Policy.SendBytes and
-	// Policy.RecvBytes over all Conns: 1 GiB each. Each Conn's first 128 KiB of
-	// requests and of replies are not counted. A quarter is kept for Conns that
-	// have no other message queued, and those are served in turn.
+	// TotalSendBytes and TotalRecvBytes limit the memory in the send and receive queues of
+	// all Conns together, as Policy.SendBytes and Policy.RecvBytes do for one. Each
+	// defaults to 1 GiB.
+	//
+	// So that busy Conns cannot starve the others, the first 128 KiB of requests and of
+	// replies on each Conn are not counted, and the last quarter of each total is reserved
+	// for Conns with nothing else queued, which take turns.
 	TotalSendBytes, TotalRecvBytes int
 
-	// Workers (ms_async_op_threads) is how many groups the Conns are kept in, so that
-	// many cores do not contend for one set of counters: one for every four of
-	// GOMAXPROCS, from 1 to 16. It does not limit how many Handlers run at once.
+	// Workers (ms_async_op_threads) is the number of groups that Conns are spread over, so
+	// that cores do not contend for one set of counters. It does not limit how many
+	// Handlers run at once. It defaults to a quarter of GOMAXPROCS, between 1 and 16.
 	Workers int
 
-	// A lossless Conn redials at once, and then after pauses that double
-	// from InitialBackoff, 20 ms, to MaxBackoff, 5 s.
+	// A lossless Conn whose socket fails redials at once, and then with exponential
+	// backoff from InitialBackoff to MaxBackoff. They default to 20 ms and 5 s.
 	InitialBackoff, MaxBackoff time.Duration
 
+	// Faults injects failures, for tests. It defaults to none.
 	Faults Faults
 }
 

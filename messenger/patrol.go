@@ -10,10 +10,14 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// The patrol slows down as busy Conns grow many, to stay a small part of one core.
+// The patrol's interval grows by this much for each busy Conn, so that it uses a small
+// part of one core.
 const patrolPerConn = 25 * time.Microsecond
 
-// patrol enforces the Conns' timeouts, sends keepalives, and logs and shares stalls.
+// patrol visits the Conns about four times a second. It enforces their timeouts, sends
+// keepalives, and logs and shares stalls. The data path therefore needs no timers, and
+// only counts. An idle Conn "rests": it is skipped until it changes or its next keepalive
+// is due.
 func (m *Messenger) patrol() {
 	logged := m.newStallLog()
 	for count := 0; ; {
@@ -72,7 +76,8 @@ func (c *Conn) noteTCP(tcp *stack.TCPInfo, now time.Duration) {
 	c.health.NoteTCP(tcp, now)
 }
 
-// dueConns returns the Conns that are not resting, or else all. It touches none of the others' memory.
+// dueConns returns the Conns that are not resting, or every Conn if all is set. It does
+// not touch a resting Conn's memory.
 func (m *Messenger) dueConns(now time.Duration, all bool) (due []*Conn) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -180,7 +185,8 @@ func (c *Conn) enforceLocked(verdict health.Verdict, s *health.Snapshot) {
 	}
 }
 
-// tendLocked looks after a Conn that is within its limits.
+// tendLocked does the periodic upkeep of a healthy Conn: it returns unused memory and
+// credit, and schedules keepalives.
 func (c *Conn) tendLocked(s *health.Snapshot) {
 	c.in.Window(flow.Requests).Tick(c.windows)
 	c.in.Window(flow.Replies).Tick(c.windows)

@@ -2,9 +2,10 @@ package messenger
 
 import "github.com/asyncmsgr/msgr/messenger/internal/link"
 
-// pay charges so many bytes of the frame under way, for a peer that has no
-// windows: Ceph, or the first release. Such a peer sends whatever it has, so the
-// only way to hold it back is to pause here. ack is the frame's, if that is checked.
+// pay charges the first upTo bytes of the current frame to the receive window, and blocks
+// until they fit. It is for peers without windows (Ceph and the first release), which can
+// be slowed only by not reading. ack is the frame's acknowledgement, or 0 if the frame is
+// not verified yet.
 func (c *Conn) pay(l *link.Link, upTo int, ack uint64) error {
 	r := &l.Reader
 	for {

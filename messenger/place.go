@@ -9,14 +9,17 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// CallInto is Call with the reply's Data in data, from its start. If there is more
-// than data holds, the error matches [ErrTooLarge]. Once CallInto has returned,
-// cancelled or not, nothing writes to data; after an error its contents are undefined.
-// If an RDMA READ into data is stuck, cancelling takes up to a second, and ends the socket.
+// CallInto is like [Conn.Call], but stores the reply's Data at the start of data. The
+// returned Message's Data refers to that memory, and the caller must still release the
+// Message. If the Data does not fit, the error matches [ErrTooLarge].
 //
-// A reply above 64 KiB is read straight into data. On an RDMA device that takes
-// a Buffer from [Conn.Alloc]. Any other reply is copied there, as are those in
-// secure mode, and those from Ceph and the first release.
+// Nothing writes to data after CallInto returns, even if it was cancelled. After an error
+// its contents are undefined. If an RDMA READ into data is stuck, cancelling takes up to a
+// second and closes the socket.
+//
+// A reply of more than 64 KiB is read directly into data; on an RDMA device, data must
+// come from [Conn.Alloc] for that. Smaller replies are copied, as are all replies in
+// secure mode, or from Ceph or the first release of msgr.
 func (c *Conn) CallInto(ctx context.Context, req *Message, data stack.Buffer) (*Message, error) {
 	if data.Len() > msgr2.SmallMessage && c.windows && !c.secure.Load() {
 		c.expectBulk()
@@ -24,7 +27,8 @@ func (c *Conn) CallInto(ctx context.Context, req *Message, data stack.Buffer) (*
 	return c.call(ctx, req, &data)
 }
 
-// expectBulk keeps the reader from taking the start of the reply into memory of its own.
+// expectBulk stops the reader from reading ahead, which would put the start of the reply
+// in its own buffer.
 func (c *Conn) expectBulk() {
 	c.mu.Lock()
 	l := c.link
@@ -59,8 +63,8 @@ func (c *Conn) place(l *link.Link) {
 	}
 }
 
-// letGoLocked is the reader's word that it writes no more to l.Landing's memory.
-// A Call that has ended meanwhile could not return until now.
+// letGoLocked records that the reader has stopped writing to l.Landing's buffer. If that
+// call has already ended, it was waiting for this to return.
 func (c *Conn) letGoLocked(l *link.Link) {
 	call := l.Landing
 	l.Reader.Unplace()

@@ -10,65 +10,74 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/health"
 )
 
-// A Delivery is what a Conn does when its socket breaks. The listener's
-// decides between lossy and lossless, and Dial fails if it gets less than it asked for.
+// A Delivery says what a Conn does when its socket fails. The listener's Policy decides
+// between lossy and lossless. Dial fails if it asks for lossless and the listener grants
+// only lossy.
 type Delivery int
 
 const (
-	// Lossy ends the Conn with its socket. It is Ceph's lossy_client for a
-	// dialer, and stateless_server for a listener.
+	// Lossy ends the Conn when its socket fails. It corresponds to Ceph's lossy_client for
+	// a dialer, and stateless_server for a listener.
 	Lossy Delivery = iota
 
-	// Lossless keeps each message until the peer has it. The dialer reconnects,
-	// and both ends replay. It is Ceph's lossless_client and stateful_server.
+	// Lossless keeps each message until the peer acknowledges it. After a socket failure
+	// the dialer reconnects, and both ends resend what is missing. It corresponds to
+	// Ceph's lossless_client and stateful_server.
 	Lossless
 
-	// LosslessPeer is Lossless between two listeners, which share one Conn
-	// whichever of them dials, even if both do at once. It is Ceph's
-	// lossless_peer. A dialer is believed about the address it listens on.
+	// LosslessPeer is Lossless between two Messengers that both listen. They share one
+	// Conn whichever of them dials, even if both dial at once. The listening address that
+	// a dialer claims is not verified. It corresponds to Ceph's lossless_peer.
 	LosslessPeer
 )
 
-// A Policy holds the rules for one Conn. A zero field takes the default in its
-// comment. Timeouts are checked about four times a second.
+// A Policy holds the settings of one Conn. A zero field takes its default, and a negative
+// one fails the connection. Timeouts are checked about four times a second.
 type Policy struct {
+	// Delivery defaults to [Lossy].
 	Delivery Delivery
 
-	// MaxMessage is the most bytes in a message's Front, Middle and Data
-	// together: 256 MiB. A peer is told of it, and its larger messages fail
-	// there. Ceph and the first release are not told, and one ends the Conn.
+	// MaxMessage limits the total size of a message's Front, Middle and Data, in both
+	// directions. It defaults to 256 MiB. A msgr peer learns the limit in the handshake,
+	// so a larger message fails at its sender with [ErrTooLarge]. Ceph and the first
+	// release of msgr do not, and a larger message from them ends the Conn.
 	MaxMessage int
 
-	// SendBytes is how much may be unwritten or unacknowledged before Send
-	// waits: 16 MiB. Reply, and Send from a Handler, wait at three times that.
-	// The replies to Calls are counted apart from all other messages.
+	// SendBytes is how many bytes may be unwritten or unacknowledged before Send blocks.
+	// It defaults to 16 MiB. Reply, and a Send with a Handler's context, block only at
+	// three times as much. Replies to calls are counted separately from all other
+	// messages.
 	SendBytes int
 
-	// RecvBytes is how much may wait for the Handler before the peer is held back: 16 MiB.
+	// RecvBytes is how many bytes may be queued for the Handler before flow control blocks
+	// the peer. It defaults to 16 MiB.
 	RecvBytes int
 
-	// StallTimeout is how long the two Handlers may wait to send to each other
-	// before the Conn ends, and how long a message may stop halfway before its
-	// socket is dropped: 30 s.
+	// StallTimeout bounds two kinds of stall. If the Handlers at both ends are blocked
+	// sending to each other for this long, the Conn ends with [ErrStalled]. If the peer
+	// stops for this long in the middle of a message, the socket is dropped. It defaults
+	// to 30 s.
 	StallTimeout time.Duration
 
-	// Keepalive is how long a socket may be quiet before the peer is asked for
-	// a sign of life: 10 s, and twice that from then on. After three times that
-	// without one, the socket is dropped.
+	// Keepalive is how long a socket may be idle before a keepalive is sent. While it
+	// stays idle, further ones follow at twice that interval. The socket is dropped if
+	// nothing is heard from the peer for three times Keepalive. It defaults to 10 s.
 	Keepalive time.Duration
 
-	// SessionTimeout is how long a lossless Conn outlasts its socket: 2 minutes.
+	// SessionTimeout is how long a lossless Conn may be without a socket before it ends
+	// with [ErrSessionExpired]. It defaults to 2 minutes.
 	SessionTimeout time.Duration
 
-	// ByPriority lets a message pass those of a lower Priority: at this end's
-	// Send, between the fragments of a large message, and before this end's
-	// Handler. Order holds within one Priority, and the reply to a Call has at
-	// least that of its request. Without it, messages are never reordered.
+	// ByPriority lets a message overtake those with a lower Message.Priority: in this
+	// end's send queue, between the fragments of a large message, and in the queue for
+	// this end's Handler. Messages of equal Priority stay in order, and the reply to a
+	// call has at least the priority of its request. By default, messages are never
+	// reordered.
 	ByPriority bool
 
-	// AlignData makes the Data of each message received fit for O_DIRECT: every
-	// piece starts at a multiple of 4 KiB in memory, and all but the last have
-	// such a length. Large messages are read that way, and others are copied.
+	// AlignData aligns the Data of received messages for O_DIRECT. Every piece starts on a
+	// 4 KiB boundary in memory, and all but the last are a multiple of 4 KiB long. Large
+	// messages are read directly into aligned memory, and others are copied.
 	AlignData bool
 }
 
@@ -90,14 +99,15 @@ func (p *Policy) applyDefaults() error {
 	)
 }
 
-// A Peer is the other end of a Conn. For a Policy asked before a Dial, only
-// Addr and Dialed are set.
+// A Peer describes the other end of a Conn. Only Entity and Identity are authenticated.
+// When Options.Policy is called for a Dial, only Addr and Dialed are set.
 type Peer struct {
-	// Addr is what we dialled, or else the address that the first socket came from.
+	// Addr is the address that we dialled if Dialed is true. Otherwise the peer dialled
+	// us, and Addr is the source address of its first socket.
 	Addr   string `json:"addr"`
 	Dialed bool   `json:"dialed"`
 
-	// Entity is the name whose key a dialling peer proved, such as
+	// Entity is the name that the peer authenticated as with cephx, such as
 	// "client.backup". It is empty without cephx, and for a peer that we dialled.
 	Entity string `json:"entity"`
 
@@ -105,13 +115,14 @@ type Peer struct {
 	// such as "spiffe://example.org/backup". It is empty without TLS.
 	Identity string `json:"identity"`
 
-	// The rest is what the peer says of itself.
-	Type          string `json:"type"`   // such as "osd"
-	ID            string `json:"id"`     // the rest of its name; empty for Ceph and the first release
-	Number        int64  `json:"number"` // a rank, an OSD's id or a client's global id; -1 if it has none
-	Features      uint64 `json:"features"`
-	WantsLossless bool   `json:"wants_lossless"`
+	// The remaining fields are the peer's own claims, and are not verified.
+	Type          string `json:"type"`           // the TYPE of its name, such as "osd"
+	ID            string `json:"id"`             // the ID of its name; empty for Ceph and the first release of msgr
+	Number        int64  `json:"number"`         // a rank, an OSD's id or a client's global id; -1 if it has none
+	Features      uint64 `json:"features"`       // the Ceph feature bits that both ends support
+	WantsLossless bool   `json:"wants_lossless"` // it asked for, or granted, a lossless Conn
 }
 
-// String returns the Entity or the Identity if there is one, or else a name such as "osd.3".
+// String returns a name for logs: Entity or Identity if one is set, and otherwise the name
+// that the peer claims, such as "osd.3".
 func (p Peer) String() string { return connect.Peer(p).String() }

@@ -43,10 +43,11 @@ func (m *Messenger) withProcessFindings(findings []stack.Finding, now time.Durat
 	return findings
 }
 
-// A descriptorWatch tries to open a file, which covers every stack's sockets and the program's own.
+// A descriptorWatch detects that the process is out of file descriptors by trying to open
+// one. That works whichever stack, or other code, used them up.
 type descriptorWatch struct {
 	since  atomic.Int64  // when they ran out, or 0
-	lastly time.Duration // when a try failed; the patrol's own
+	lastly time.Duration // when an attempt last failed; used only by the patrol
 }
 
 func (w *descriptorWatch) look(now time.Duration) {
@@ -82,7 +83,7 @@ type failedDial struct {
 	err         error
 }
 
-// note takes the outcome of a Dial that began then. It reports whether that is the first failure in a row.
+// note records the outcome of a Dial, and reports whether it is the first failure of a series.
 func (d *failedDials) note(addr string, err error, began, now time.Duration) (first bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -14,9 +14,9 @@ import (
 
 var errNotReading = errors.New("the connection has ended")
 
-// awaitInput starts the reading role where input may be long in coming. It
-// waits with the smallest stack that there is: that of a goroutine which has
-// done any work would be half the memory of an idle Conn.
+// awaitInput starts the reading role when input may be a long time coming. It runs on a
+// fresh goroutine to keep the stack minimal: a grown stack would be half the memory of an
+// idle Conn.
 func (c *Conn) awaitInput(l *link.Link) {
 	if err := l.Filled(l.Reader.Fill(l.Socket)); err != nil && err != link.ErrInterrupted { //nolint:errorlint // never wrapped
 		c.stopReading(l, err)
@@ -34,7 +34,7 @@ const (
 	ownReply // passed on too, by a caller that has its reply
 )
 
-// read has the reading role until the socket fails, or until the role is passed on.
+// read holds the reading role until the socket fails, or another goroutine takes the role over.
 func (c *Conn) read(l *link.Link) {
 	for {
 		switch turn, err := c.readStep(l); {
@@ -78,11 +78,12 @@ func (c *Conn) readStep(l *link.Link) (turn, error) {
 	return stillReader, err
 }
 
-// endBatch writes what the batch gave rise to, before the reader waits for more.
+// endBatch runs when the input of one read is used up. It writes the replies and acks that
+// this input produced, before the reader blocks again.
 func (c *Conn) endBatch(l *link.Link) {
 	if l.Reader.WokeCallers {
-		// They run sooner here than on a thread that must first be woken,
-		// and their next requests can share one write.
+		// Yield to the callers just woken: they start sooner on this thread than on a
+		// sleeping one, and their next requests can share one write.
 		l.Reader.WokeCallers = false
 		runtime.Gosched()
 	}
@@ -106,7 +107,7 @@ func (c *Conn) fill(l *link.Link) error {
 	return l.Fill()
 }
 
-// expect sees to it that a large frame has memory, before any is set aside for it.
+// expect checks that the receive window covers a large frame, before memory is allocated for it.
 func (c *Conn) expect(l *link.Link) error {
 	r := &l.Reader
 	if r.Large = true; !c.windows {
@@ -124,9 +125,9 @@ func (c *Conn) expect(l *link.Link) error {
 	return nil
 }
 
-// skipAborted passes over a withdrawn frame. No checksum covers the byte that
-// says so, and our own peers never withdraw one; so where damage to that byte
-// could be the cause, or would lose a message, it counts as damage.
+// skipAborted skips a frame that its sender aborted. No checksum covers the byte that says
+// so. It is treated as corruption if the peer is msgr, which never aborts a frame, or if
+// the Conn is lossless and so must not risk losing a message.
 func (c *Conn) skipAborted(l *link.Link) error {
 	if l.Extended || c.lossless {
 		return fmt.Errorf("%w: it is marked as aborted", msgr2.ErrChecksum)
@@ -227,7 +228,8 @@ func (c *Conn) tookLocked(l *link.Link, h *msgr2.Header, whole bool) {
 	c.intake.count(whole, l.Reader.Frame.WireSize, l.Secure())
 }
 
-// deliverLocked finds whom a whole message is for. more says that further input is at hand.
+// deliverLocked routes a complete message to its caller or to the Handler. more says that
+// further input is already buffered.
 func (c *Conn) deliverLocked(l *link.Link, a *inbox.Arrival, lane flow.Lane, more bool, next *handoff) {
 	switch {
 	case lane == flow.Replies:
@@ -293,7 +295,7 @@ func (c *Conn) stopReading(l *link.Link, cause error) {
 	c.apply(&fx)
 }
 
-// refuse ends the Conn over a frame that a replay would only bring again.
+// refuse ends the Conn because of an invalid frame. Reconnecting would only replay it.
 func (c *Conn) refuse(l *link.Link, cause error) {
 	c.m.counters.protocolErrors.Inc()
 	c.m.warn("protocol", "refused a peer's frame", "peer", l.Remote.String(), "name", c.peer.String(), "error", cause)

@@ -7,47 +7,54 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/handshake"
 )
 
-// An Auth is a way for a dialer to prove who it is.
+// An Auth is an authentication method.
 type Auth string
 
-// The ways to authenticate.
+// The authentication methods.
 const (
-	AuthNone  Auth = "none"
-	AuthCephx Auth = "cephx"
+	AuthNone  Auth = "none"  // no authentication
+	AuthCephx Auth = "cephx" // a shared key from Security.Keyring
 )
 
-// A Mode is the protection of frames.
+// A Mode is how frames are protected on the wire.
 type Mode string
 
-// The modes.
+// The connection modes.
 const (
-	ModeCRC    Mode = "crc"    // checksums, which catch damage but not tampering
-	ModeSecure Mode = "secure" // AES-GCM; needs cephx
+	ModeCRC    Mode = "crc"    // checksums, which detect corruption but not tampering
+	ModeSecure Mode = "secure" // AES-GCM encryption; requires cephx
 )
 
-// Security says whom a Messenger talks to. With a Keyring, both roles insist on
-// cephx and secure mode unless the lists say otherwise. Without one frames
-// have checksums, and only a stack such as mtls can prove who a peer is.
+// Security configures msgr2's own authentication and encryption. With a Keyring, the
+// default is to require cephx and secure mode, both when dialling and when listening.
+// Without one, frames are only checksummed, and peers are authenticated only if the stack
+// does it, as package mtls does.
 type Security struct {
-	// Keyring has our own key for dialling, and the keys of the peers that may dial us.
-	// [Messenger.SetKeyring] replaces it.
+	// Keyring holds the key of Options.Name, for dialling, and the keys of the peers that
+	// may dial us. New copies the keys; use [Messenger.SetKeyring] to change them later.
 	Keyring *cephx.Keyring
 
-	// What to offer when dialling and to allow when listening, best first.
-	DialAuth, ListenAuth   []Auth
+	// DialAuth and ListenAuth are the methods to offer when dialling and to accept when
+	// listening, most preferred first. They default to [AuthCephx] with a Keyring, and
+	// [AuthNone] without.
+	DialAuth, ListenAuth []Auth
+
+	// DialModes and ListenModes are the same for modes. They default to [ModeSecure] with
+	// cephx, and [ModeCRC] without.
 	DialModes, ListenModes []Mode
 
-	// MonitorModes, if set, takes the place of DialModes towards a real Ceph
-	// monitor under cephx, as Ceph's ms_mon_client_mode does.
+	// MonitorModes (ms_mon_client_mode), if set, replaces DialModes when dialling a Ceph
+	// monitor with cephx.
 	MonitorModes []Mode
 
-	// Msgr20 offers only the older frame layout, msgr2.0. Without it that
-	// layout is still spoken to peers that know no other.
+	// Msgr20 restricts the Messenger to the older frame format, msgr2.0. By default it
+	// prefers msgr2.1, and falls back for peers that lack it.
 	Msgr20 bool
 
-	// NoDataCRC (ms_crc_data = false) leaves out the checksum of a message's Data,
-	// if the peer asks for that too. The other parts keep theirs. Ceph cannot be
-	// asked: it gets every checksum, and none of its own is checked.
+	// NoDataCRC (ms_crc_data = false) skips the checksum of a message's Data, if the peer
+	// sets it too. The rest of the message is still checksummed. Ceph does not negotiate
+	// this: with NoDataCRC set, we still send it every checksum, and verify none on the
+	// segments that it sends.
 	NoDataCRC bool
 }
 

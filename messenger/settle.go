@@ -6,7 +6,8 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/outbox"
 )
 
-// Every entry point of a Conn has one shape:
+// effects is the work that a locked section leaves for after unlocking. Every entry point
+// of a Conn has one shape:
 //
 //	var fx effects
 //	c.mu.Lock()
@@ -15,10 +16,9 @@ import (
 //	c.mu.Unlock()
 //	c.apply(&fx)
 //
-// settleLocked works from the state and not from what changed, so no path can
-// forget to wake someone. Under the lock it only signals channels and starts
-// goroutines. What may block, take long or run the application's code is left
-// in effects.
+// settleLocked works from the state, not from what changed, so no path can forget to wake
+// someone. Under the lock it only signals channels and starts goroutines. Whatever may
+// block, take long or run the application's code goes into effects.
 type effects struct {
 	write *link.Link // the caller has its writing role, and a batch in flight
 	batch *link.Batch
@@ -28,7 +28,8 @@ type effects struct {
 	dropped []*inbox.Arrival
 }
 
-// settleLocked follows any change in the parts. What there is to write goes to a goroutine.
+// settleLocked must follow any change to the Conn's parts. It wakes whoever can now
+// proceed, and starts a writer goroutine if there is output.
 func (c *Conn) settleLocked(fx *effects) {
 	c.advanceLocked(fx)
 	c.startWriterLocked()
@@ -89,8 +90,8 @@ func (c *Conn) apply(fx *effects) {
 	}
 }
 
-// applyApart is apply for a goroutine that serves other Conns too, and so must
-// not wait for the application.
+// applyApart is apply for a goroutine that serves other Conns too. Releasing a buffer can
+// run the application's code, so that is done on a new goroutine.
 func (c *Conn) applyApart(fx *effects) {
 	if !fx.freed.Empty() || fx.dropped != nil {
 		apart := *fx

@@ -9,13 +9,13 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/clock"
 )
 
-// A phase is a stage in the life of a Messenger. It only rises.
+// A phase is a stage in the life of a Messenger. It only advances.
 type phase int
 
 const (
 	serving    phase = iota
-	draining         // peers send nothing new, and what they sent is worked off
-	delivering       // nor do we, and what we sent is confirmed
+	draining         // peers send no new requests, and we finish those that they sent
+	delivering       // we send none either, and wait for ours to be confirmed
 	closing
 )
 
@@ -31,9 +31,12 @@ func (m *Messenger) enter(p phase) {
 	m.phase = max(m.phase, p)
 }
 
-// Close ends every listener and Conn, and drops what is queued unless it can
-// leave at once. It waits for the Messenger's own goroutines, but not for
-// the application's callbacks, so those may call it.
+// Close closes every listener and Conn. Queued messages get a fraction of a second to
+// leave, and are then dropped; use [Messenger.Shutdown] to lose none.
+//
+// Close waits for the Messenger's own goroutines but not for callbacks, so a Handler may
+// call it, and one may still be running when it returns. It may be called more than once,
+// and always returns nil.
 func (m *Messenger) Close() error {
 	m.closeOnce.Do(func() {
 		m.enter(closing)
@@ -52,19 +55,24 @@ func (m *Messenger) Close() error {
 	return nil
 }
 
-// Shutdown closes the Messenger without losing a message. It refuses new peers,
-// and tells the others to send no new requests: there, Send and Call fail with
-// [ErrDraining]. It waits until all that they sent is handled and all their
-// Calls are answered; meanwhile this Messenger can still send, call and dial.
-// Then it waits until its own Calls have returned, and the peers have all that
-// it sent. When that is done, or ctx ends, it calls Close. If anything was left
-// over, the error is a [*ShutdownError].
+// Shutdown closes the Messenger gracefully, in three steps:
 //
-// A retained message with a TID is waited for until its Reply or Release. One
-// without is waited for until 5 s pass in which none of its Conn's is released.
+//   - It refuses new peers and tells connected ones to stop sending requests. Their
+//     Send and Call then fail with [ErrDraining].
+//   - It waits until everything that they sent is handled, and their calls are
+//     answered. Meanwhile this Messenger can still send, call and dial.
+//   - It waits until its own calls have returned, and the peers have received
+//     everything that it sent.
 //
-// A Handler that calls Shutdown must pass its own context's values, or it
-// waits for itself: use [context.WithoutCancel].
+// When that is done, or ctx ends, it calls Close. It returns nil if nothing was lost, and
+// otherwise a [*ShutdownError].
+//
+// Shutdown waits for a retained message that has a TID until it is replied to or released.
+// It waits for other retained messages as long as their Conn makes progress, and gives up
+// after 5 s without any.
+//
+// A Handler that calls Shutdown must derive ctx from its own context, using
+// [context.WithoutCancel]. Otherwise Shutdown waits for that Handler to return.
 func (m *Messenger) Shutdown(ctx context.Context) error {
 	s := &shutdown{caller: handlerOf(ctx), began: m.clock.Now(), endedBefore: make(map[*Conn]bool)}
 	s.meet(m.allConns())
@@ -123,22 +131,22 @@ func (s *shutdown) step(conns []*Conn) (done bool) {
 	return done
 }
 
-// A ShutdownError says what Shutdown could not finish.
+// A ShutdownError reports the work that [Messenger.Shutdown] could not finish.
 type ShutdownError struct {
-	Conns []Leftover
-	Cause error // why the context ended; nil if the Conns ended first
+	Conns []Leftover // one for each Conn that lost, or may have lost, something
+	Cause error      // the context's error, or nil if Shutdown ended before the context did
 }
 
-// Leftover is what one Conn still had at the end of Shutdown. If both counts are
-// 0, the peer had not said that it had sent everything, or a Call to it was open.
+// Leftover is the unfinished work of one Conn at the end of Shutdown. If both counts are
+// 0, the peer had not confirmed that it was done sending, or a call to it was still open.
 type Leftover struct {
 	Peer Peer
 
-	// Undelivered counts the last messages sent, which the peer has not
-	// confirmed. They may or may not have arrived.
+	// Undelivered is the number of messages, the last ones sent, that the peer did not
+	// confirm. They may or may not have arrived.
 	Undelivered int
 
-	// Unhandled counts the messages received that were not handled to the end, or not answered.
+	// Unhandled is the number of received messages that were not fully handled, or not answered.
 	Unhandled int
 }
 
@@ -161,4 +169,5 @@ func (e *ShutdownError) Error() string {
 	return "messenger: shutdown left messages over: " + strings.Join(parts, "; ")
 }
 
+// Unwrap returns Cause.
 func (e *ShutdownError) Unwrap() error { return e.Cause }

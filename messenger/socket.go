@@ -9,7 +9,7 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/link"
 )
 
-// attachLocked makes a socket the Conn's, and repeats on it what the peer lacks.
+// attachLocked makes l the Conn's socket, and replays the frames that the peer lacks.
 func (c *Conn) attachLocked(a *connect.Attachment, l *link.Link) {
 	m, resumed := c.m, c.remoteAddr != nil
 	if c.link != nil {
@@ -40,7 +40,8 @@ func (c *Conn) attachLocked(a *connect.Attachment, l *link.Link) {
 	c.reviewKeyLocked()
 }
 
-// dropLinkLocked has the socket closed, and fault logged if it is not nil.
+// dropLinkLocked detaches the socket and closes it in the background. It logs fault,
+// unless that is nil.
 func (c *Conn) dropLinkLocked(fault error) {
 	m, l := c.m, c.link
 	c.passReadingLocked()

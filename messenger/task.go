@@ -9,7 +9,8 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/link"
 )
 
-// A taskConn is a Conn as an [inline.Conn].
+// A taskConn is a Conn as an [inline.Conn], the hook through which package rpc runs a
+// quick call on the reader's goroutine.
 type taskConn Conn
 
 func (c *taskConn) Then(task inline.Task) { c.task = task }
@@ -41,8 +42,9 @@ func (c *Conn) localAddr() net.Addr {
 	return l.Socket.LocalAddr()
 }
 
-// runTask ends the handling of a, and runs the Handler's task on the reader's
-// goroutine. The reader stays watched, but the handling role is free.
+// runTask finishes handling a, and runs the Handler's task on the reader's goroutine. It
+// frees the handling role first, so if the task blocks, the watcher starts a new reader
+// and later messages are handled meanwhile.
 func (c *Conn) runTask(l *link.Link, a *inbox.Arrival) turn {
 	c.mu.Lock()
 	task, passes, reads := c.task, c.passes, c.inline != nil

@@ -2,7 +2,8 @@ package messenger
 
 import "time"
 
-// TicketsDue returns when the tickets from a real Ceph monitor should be
-// renewed, or the zero Time if none are held. Each Dial of a monitor renews
-// them, which package cephmon does in time. Messengers need no tickets for each other.
+// TicketsDue returns when the tickets from a Ceph monitor should be renewed, or the zero
+// Time if there are none. Dialling a monitor renews them, and package cephmon does that
+// automatically. Tickets are needed only to dial Ceph's other daemons, never between
+// Messengers.
 func (m *Messenger) TicketsDue() time.Time { return m.connector.Handshaker.RenewAt() }

@@ -88,9 +88,10 @@ func (c *Conn) endWaitLocked(handler *Conn, byHandler bool) {
 	}
 }
 
-// deepenLocked notes that a Handler is about to wait for this
-// Conn. Both ends then let its messages past a full budget, which that Handler's
-// own message may be filling. The patrol undoes it when nothing waits.
+// deepenLocked records that a Handler is about to wait on this Conn, by raising the Conn's
+// depth above that of the Handler's. Both ends then let its messages past a full budget,
+// which the Handler's own request may be filling; see flow's type pass. The patrol resets
+// the depth when nothing waits.
 func (c *Conn) deepenLocked(handler *Conn) {
 	if handler == nil {
 		return
@@ -110,8 +111,8 @@ func (c *Conn) setDepthLocked(depth uint8) {
 // handlerWaitsLocked reports whether this Conn's Handler waits for this Conn's peer.
 func (c *Conn) handlerWaitsLocked() bool { return c.waits.byHandler > 0 || c.in.Calls.ByHandler() > 0 }
 
-// stretchLocked lets the reader go on while the Handler waits for a peer that
-// has no windows, since what it waits for may lie behind unread requests.
+// stretchLocked enlarges the receive window while the Handler waits on a peer without
+// windows. The reply or ack that it needs may be behind unread requests.
 func (c *Conn) stretchLocked() {
 	if c.windows {
 		return
@@ -130,8 +131,12 @@ type flush struct {
 	place     queue.Node[flush]
 }
 
-// Flush waits until the peer has acknowledged all messages queued so far or,
-// on a lossy Conn, until the socket has taken them.
+// Flush blocks until the peer has acknowledged every message queued so far. That means
+// received, not handled. On a lossy Conn it waits only until they are written to the
+// socket.
+//
+// If ctx or the Conn ends first, the error matches [ErrOutcomeUnknown]. Cancelling ctx
+// does not withdraw the messages.
 func (c *Conn) Flush(ctx context.Context) error {
 	handler, f := handlerOf(ctx), &flush{done: make(chan struct{})}
 	var fx effects

@@ -8,16 +8,16 @@ import (
 )
 
 const (
-	// A reader that spends one to two of these on a batch passes the reading on.
+	// A reader that spends one to two intervals on a batch is replaced by a new goroutine.
 	watchInterval = time.Millisecond
 
 	// A Conn stays watched for this many looks after its last batch.
 	watchAfterwards = 8
 )
 
-// A watcher notices readers that are held up in the Handler. It looks only at
-// Conns with recent traffic, and sleeps when there are none. A timer for each
-// message would cost more than the message.
+// A watcher detects readers that are stuck in the Handler, and starts another in their
+// place. It polls, because a timer for each message would cost more than the message. It
+// looks only at Conns with recent traffic, and sleeps when there are none.
 type watcher struct {
 	wake chan struct{} // capacity 1
 

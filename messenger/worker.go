@@ -40,8 +40,9 @@ func (m *Messenger) inboxMessages() (n int64) {
 	return n
 }
 
-// An intake is what has been received. It changes with each message, so each Conn
-// counts its own under the lock that it holds anyway, and a reader adds them up.
+// An intake counts received traffic. Each Conn keeps its own under the lock that it holds
+// anyway, which saves atomics on the data path. They are summed when the counters are
+// read.
 type intake struct{ messages, bytes, encrypted uint64 }
 
 func (in *intake) count(endsMessage bool, wireSize int, secure bool) {

@@ -14,13 +14,18 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// SendBulk sends data beside a call's request, or beside the first message of
-// its stream. Bulk is not marshalled or compressed. The caller keeps its
-// references, and may reuse borrowed memory once that message is sent.
+// SendBulk returns a call option that sends data along with the request, or with the first
+// message of a stream. The data is not marshalled or compressed. The server gets it from
+// [TakeBulk].
+//
+// The caller still owns data, and must release it. Borrowed memory may be reused once that
+// message is sent, but a counted Buffer must not be written to again. On a
+// grpc.ClientConn, the option makes the call fail.
 func SendBulk(data stack.Buffers) grpc.CallOption { return sendBulkOption{failOnGRPC(), data} }
 
-// RecvBulk stores in *data the bulk that comes beside a call's one reply. The
-// caller releases it. For a stream of replies, use [TakeBulk].
+// RecvBulk returns a call option that stores in *data the bulk data sent with the reply,
+// or nil if there is none. The caller must release it. The option fails a call that has a
+// stream of replies; use [TakeBulk] there.
 func RecvBulk(data *stack.Buffers) grpc.CallOption { return recvBulkOption{failOnGRPC(), data} }
 
 type sendBulkOption struct {
@@ -33,8 +38,9 @@ type recvBulkOption struct {
 	data *stack.Buffers
 }
 
-// failOnGRPC returns what a grpc.ClientConn sees of these options, since it must
-// not drop bulk in silence. Credentials are the one option that can give an error of its own.
+// failOnGRPC returns the option that a grpc.ClientConn sees in place of ours. It fails the
+// call, since gRPC would otherwise drop the bulk silently. Credentials are the only option
+// that can return an error of its own.
 func failOnGRPC() grpc.CallOption { return grpc.PerRPCCredentials(noBulk{}) }
 
 type noBulk struct{}
@@ -45,11 +51,13 @@ func (noBulk) GetRequestMetadata(context.Context, ...string) (map[string]string,
 	return nil, status.Error(codes.Internal, "rpc: gRPC cannot carry bulk; call through an rpc.Client")
 }
 
-// AttachBulk sends data beside the next message of a call. ctx is a handler's,
-// or a stream's Context. The caller keeps its references. Borrowed memory must
-// not change until that message is sent, which for a unary handler is after its return.
+// AttachBulk sends data along with the next message of a call. ctx must be a handler's
+// context or a stream's Context, or derive from one. AttachBulk fails if it is not, if the
+// call has ended, or if the call is served by gRPC itself.
 //
-// It fails if the call has ended, or is carried by gRPC itself.
+// The caller still owns data, and must release it. Borrowed memory must not change until
+// the message is sent, which for a unary handler is after it returns. A counted Buffer
+// must not be written to again.
 func AttachBulk(ctx context.Context, data stack.Buffers) error {
 	b := bulkOf(ctx)
 	if b == nil {
@@ -61,9 +69,9 @@ func AttachBulk(ctx context.Context, data stack.Buffers) error {
 	return nil
 }
 
-// TakeBulk returns the bulk that came beside the message last received, or nil.
-// ctx is a handler's, or a stream's Context. The caller releases the result.
-// Bulk that is not taken is dropped at the next Recv, or when the handler returns.
+// TakeBulk returns the bulk data that came with the message last received, or nil. ctx is
+// a handler's context or a stream's Context. The caller must release the result. Data that
+// is not taken is dropped at the next Recv, or when the handler returns.
 func TakeBulk(ctx context.Context) stack.Buffers {
 	if b := bulkOf(ctx); b != nil {
 		return b.take(&b.received)
@@ -71,8 +79,10 @@ func TakeBulk(ctx context.Context) stack.Buffers {
 	return nil
 }
 
-// AllocBulk returns n bytes that the call's connection can send with no copy, as
-// [messenger.Conn.Alloc] does. With any other context, they are on the heap.
+// AllocBulk returns a buffer of n bytes for [AttachBulk], which the caller must release.
+// If ctx belongs to a call of this package, the buffer comes from [messenger.Conn.Alloc],
+// and can be sent on that call's connection without a copy. Otherwise it is ordinary heap
+// memory.
 func AllocBulk(ctx context.Context, n int) stack.Buffer {
 	if b := bulkOf(ctx); b != nil {
 		return b.conn.Alloc(n)
@@ -145,7 +155,7 @@ func (b *bulkContext) dropReceived() {
 	}
 }
 
-// setReceived takes over data. It follows dropReceived.
+// setReceived takes ownership of data. dropReceived must come first.
 func (b *bulkContext) setReceived(data stack.Buffers) {
 	if len(data) == 0 {
 		return
@@ -157,8 +167,8 @@ func (b *bulkContext) setReceived(data stack.Buffers) {
 	}
 }
 
-// end leaves b nothing that must be released. A stream can end between a Recv
-// and its TakeBulk, so what was received stays, as a copy.
+// end releases everything that b holds. A stream can end between a Recv and its TakeBulk,
+// so received data is kept as a heap copy.
 func (b *bulkContext) end() {
 	if b == nil {
 		return

@@ -15,7 +15,7 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// settings are what a call's options ask for before it begins.
+// settings are the call options that take effect before a call begins.
 type settings struct {
 	codec            *payload.Codec
 	codecName        string

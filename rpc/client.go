@@ -19,7 +19,8 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// A Client makes gRPC calls to Servers. Its methods are safe for concurrent use.
+// A Client makes gRPC calls to one or more Servers. Pass it to a generated NewXxxClient
+// function in place of a *grpc.ClientConn. Its methods are safe for concurrent use.
 type Client struct {
 	messenger *messenger.Messenger
 	pool      *balance.Pool[*clientConn]
@@ -28,8 +29,8 @@ type Client struct {
 	observers observers
 	counters  callcount.Set
 
-	epoch        time.Time // calls are timed from it, which takes one clock where time.Now takes two
-	host         string    // the first of the target, as credentials know the service
+	epoch        time.Time // calls are timed with time.Since(epoch), which reads one clock where time.Now reads two
+	host         string    // the target's first address, which names the service to credentials
 	level        credentials.SecurityLevel
 	helloTimeout time.Duration
 	callOptions  []grpc.CallOption
@@ -41,12 +42,13 @@ type Client struct {
 	stop context.CancelFunc
 }
 
-// NewClient returns a Client, which the caller must close. target is HOST:PORT,
-// or several with commas between.
+// NewClient returns a Client for target, which is HOST:PORT or a comma-separated list of
+// them. It does not connect yet. The caller must close the Client.
 //
-// At its first call the Client dials every address of every host, and from then
-// on it keeps those connections up. Calls take the connected ones in turn. A call
-// is tried again only if it is known not to have run.
+// At the first call, the Client dials every address of every host. From then on it redials
+// lost connections, and spreads calls over the live ones round-robin. If none can be
+// reached, a call fails with Unavailable, unless it has grpc.WaitForReady. A call is
+// retried only if it is known not to have run.
 func NewClient(target string, o ClientOptions) (*Client, error) {
 	m := o.Messenger
 	endpoints, err := balance.ParseTarget(target, m.Stack != nil)
@@ -82,7 +84,8 @@ func NewClient(target string, o ClientOptions) (*Client, error) {
 	return c, nil
 }
 
-// closedClientConn returns what interceptors get in place of nil, since some ask it for its Target.
+// closedClientConn returns the *grpc.ClientConn to pass to interceptors. It cannot be nil,
+// since some call its Target method.
 func closedClientConn(target string) (*grpc.ClientConn, error) {
 	cc, err := grpc.NewClient(target, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
@@ -91,13 +94,14 @@ func closedClientConn(target string) (*grpc.ClientConn, error) {
 	return cc, cc.Close()
 }
 
-// Invoke makes a unary call, as generated clients ask.
+// Invoke makes a unary call and waits for its reply. Generated clients call it. Errors are
+// gRPC statuses.
 func (c *Client) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
 	return c.invoker(ctx, method, request, reply, c.standIn, c.withDefaults(opts)...)
 }
 
-// NewStream begins a streaming call, as generated clients ask. As in gRPC, the
-// stream is freed when ctx ends, or when RecvMsg returns an error.
+// NewStream starts a streaming call. Generated clients call it. As in gRPC, the stream
+// leaks unless ctx ends, RecvMsg returns an error, or the Client is closed.
 func (c *Client) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	return c.streamer(ctx, desc, c.standIn, method, c.withDefaults(opts)...)
 }
@@ -109,8 +113,9 @@ func (c *Client) withDefaults(opts []grpc.CallOption) []grpc.CallOption {
 	return slices.Concat(c.callOptions, opts)
 }
 
-// AllocBulk returns n bytes for [SendBulk], which the caller releases. If the
-// Client has just one connection, that can send them with no copy. Otherwise they are on the heap.
+// AllocBulk returns a buffer of n bytes for [SendBulk], which the caller must release. If
+// the Client has exactly one connection, the buffer comes from [messenger.Conn.Alloc], and
+// can be sent without a copy. Otherwise it is pooled heap memory.
 func (c *Client) AllocBulk(n int) stack.Buffer {
 	if cc, ok := c.pool.Only(); ok {
 		return cc.conn.Alloc(n)
@@ -118,10 +123,11 @@ func (c *Client) AllocBulk(n int) stack.Buffer {
 	return c.wire.memory.Alloc(n)
 }
 
-// Messenger returns the one that carries the calls, for its Dump and Diagnose. The Client closes it.
+// Messenger returns the underlying Messenger, for methods such as Dump and Diagnose. The
+// Client closes it.
 func (c *Client) Messenger() *messenger.Messenger { return c.messenger }
 
-// Close ends every connection. Open calls and later ones fail with Canceled.
+// Close closes every connection. Calls in progress, and later ones, fail with Canceled.
 func (c *Client) Close() error {
 	c.stop()
 	c.pool.Close()

@@ -81,7 +81,7 @@ func (c *clientCall) addCredentials() error {
 	return err
 }
 
-// attempt acquires a connection as c.cc, and makes f open the call on it.
+// attempt picks a connection, stores it in c.cc, and fills f with the envelope that opens the call.
 func (c *clientCall) attempt(f *frame) error {
 	if err := contextStatus(c.ctx); err != nil {
 		return err
@@ -125,8 +125,8 @@ func (c *clientCall) pick() (*clientConn, error) {
 	return nil, status.Errorf(codes.Unavailable, "rpc: no server is connected: %v", err)
 }
 
-// turnedAway reports whether err means that c.cc takes no calls, and that
-// this one has not left. If so, it retires the connection.
+// turnedAway reports whether err means that c.cc takes no more calls and this one was not
+// sent, so that it can be retried elsewhere. If so, it retires the connection.
 func (c *clientCall) turnedAway(err error) bool {
 	if !errors.Is(err, messenger.ErrNotSent) || !errors.Is(err, net.ErrClosed) {
 		return false
@@ -143,7 +143,7 @@ func (c *clientCall) failure(err error) error {
 	return sendStatus(c.ctx, err)
 }
 
-// observeHeader and observeTrailer tell of what e brings, if anything.
+// observeHeader and observeTrailer report e's header and trailer to the stats handlers.
 func (c *clientCall) observeHeader(e *envelope.Envelope) {
 	if o := &c.client.observers; o.any() && e.Flags.Has(envelope.Header) {
 		o.tell(c.ctx, &stats.InHeader{Client: true, Header: e.Metadata.Copy(), Compression: compressorName(c.codec)})
@@ -156,7 +156,7 @@ func (c *clientCall) observeTrailer(e *envelope.Envelope) {
 	}
 }
 
-// An ending is what the server has said of a call besides its messages.
+// An ending is the header and trailer that the server has sent.
 type ending struct {
 	header, trailer metadata.MD
 	hasHeader       bool
@@ -170,7 +170,7 @@ func (e *ending) copyHeader() metadata.MD {
 	return e.header.Copy()
 }
 
-// end gives the call's outcome to all who asked for it.
+// end reports the call's outcome to the counters, the stats handlers and the call options.
 func (c *clientCall) end(e *ending, err error) {
 	c.counters.End(uint32(status.Code(err)), time.Since(c.client.epoch)-c.began)
 	if c.observed {

@@ -23,7 +23,7 @@ type clientConn struct {
 	limit  int // the server's MaxRecvMsgSize
 
 	lastCall atomic.Uint64
-	users    atomic.Int64 // twice the calls that have acquired it, and retiredBit
+	users    atomic.Int64 // oneUser for each call that has acquired it, plus retiredBit
 	retired  chan struct{}
 
 	mu      sync.Mutex
@@ -81,7 +81,8 @@ func (cc *clientConn) Acquire() bool {
 	return true
 }
 
-// release undoes Acquire. The server takes the hang-up as word that no more calls will come.
+// release undoes Acquire. The last call on a retired connection closes it, which tells a
+// draining server that no more calls will come.
 func (cc *clientConn) release() {
 	if cc.users.Add(-oneUser) == retiredBit {
 		cc.conn.Close()
@@ -98,8 +99,8 @@ func (cc *clientConn) Retire() {
 
 func (cc *clientConn) Retired() <-chan struct{} { return cc.retired }
 
-// fit returns p, or only its size if the server would refuse it. The call then
-// goes as it would have, and the bytes stay here.
+// fit returns p, or only its size if it is over the server's limit. The server then fails
+// the call as it would have anyway, and the bytes are never sent.
 func (cc *clientConn) fit(p payload.Payload) payload.Payload {
 	if size := p.Len(); size > cc.limit {
 		return payload.Payload{Oversize: size}
@@ -107,9 +108,10 @@ func (cc *clientConn) fit(p payload.Payload) payload.Payload {
 	return p
 }
 
-// abandon tells the server that a call is given up, and then releases cc. low
-// says that its request went at low priority, so that the cancellation may pass it.
-// The server remembers only a few of those, so another follows behind the request.
+// abandon tells the server that a call is cancelled, and then releases cc. low says that
+// the request went at low priority, so the cancellation may overtake it. The server
+// remembers only a few early cancellations, so a second one follows at low priority,
+// behind the request.
 func (cc *clientConn) abandon(ctx context.Context, id uint64, why error, low bool) {
 	f := frame{Envelope: envelope.Envelope{Call: id, Flags: envelope.Cancel, Code: status.Code(why)}}
 	go func() { // the sends may wait, until the Conn ends; and they fail only with it
@@ -134,7 +136,7 @@ func (cc *clientConn) find(id uint64) *clientStream {
 	return cc.streams[id]
 }
 
-// remove reports whether s was there. If so, the caller owes cc its release.
+// remove reports whether s was still registered. If so, the caller must release cc.
 func (cc *clientConn) remove(s *clientStream) bool {
 	cc.mu.Lock()
 	defer cc.mu.Unlock()
@@ -143,7 +145,7 @@ func (cc *clientConn) remove(s *clientStream) bool {
 	return open
 }
 
-// handle is the Messenger's Handler. It gets the steps of streams, and never waits.
+// handle is the Messenger's Handler. It queues messages for their streams, and never blocks.
 func (c *Client) handle(_ context.Context, conn *messenger.Conn, m *messenger.Message) {
 	known, ok := c.conns.Load(conn)
 	if !ok {

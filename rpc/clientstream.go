@@ -18,8 +18,8 @@ import (
 	"github.com/asyncmsgr/msgr/rpc/internal/payload"
 )
 
-// A clientStream is a [grpc.ClientStream]. It *concludes* when its status is
-// known, and *finishes* when the application learns that, or gives up.
+// A clientStream is a [grpc.ClientStream]. It ends in two steps: it "concludes" when its
+// status is known, and "finishes" when the application has read that status or given up.
 type clientStream struct {
 	clientCall
 	stream
@@ -27,8 +27,8 @@ type clientStream struct {
 	bulk   bulkContext // its Context
 	cancel context.CancelFunc
 
-	sentLast bool // the sending goroutine's own
-	received bool // a message; the receiving goroutine's own
+	sentLast bool // used only by the sending goroutine
+	received bool // a message has been received; used only by the receiving goroutine
 
 	finishing sync.Once
 	answered  chan struct{} // closed with the header, or the status
@@ -83,7 +83,7 @@ func (c *clientCall) open(desc *grpc.StreamDesc) (s *clientStream, again bool, e
 	return s, false, nil
 }
 
-// handle takes a step of the server's. The error is a status.
+// handle processes a message from the server. The error is a status.
 func (s *clientStream) handle(m *messenger.Message, e *envelope.Envelope) error {
 	if e.Flags.Has(envelope.Header | envelope.Message) {
 		s.observeHeader(e)
@@ -122,7 +122,7 @@ func (s *clientStream) conclude(outcome error) {
 	s.out.Close()
 }
 
-// fail concludes the stream from this end, and tells the server if that has not.
+// fail concludes the stream locally, and cancels it at the server unless it has ended there.
 func (s *clientStream) fail(why error) {
 	if s.cc.remove(s) {
 		s.cc.abandon(s.ctx, s.id, why, false)
@@ -211,8 +211,8 @@ func (s *clientStream) sendMessage(v any) error {
 	return nil
 }
 
-// sendFailed ends a stream that can send no more, if nothing else will: a
-// Messenger that is shutting down keeps the Conn, and takes nothing on it.
+// sendFailed ends the stream if the server's Messenger is draining. The Conn then stays
+// open but takes no messages, so nothing else would end it.
 func (s *clientStream) sendFailed(err error) {
 	if errors.Is(err, messenger.ErrDraining) && s.conn.Err() == nil {
 		s.cc.Retire()

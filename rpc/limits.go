@@ -8,24 +8,25 @@ import (
 )
 
 const (
-	// callCost is what a call counts as besides its envelope and messages. It is mostly a goroutine's stack.
+	// callCost is the memory charged for a call besides its envelope and messages. It is
+	// mostly a goroutine's stack.
 	callCost = 8 << 10
 
-	// mostEnding is how many calls of one peer may wait for it to take their statuses.
+	// mostEnding limits the finished calls whose statuses wait for one peer to read them.
 	mostEnding = 4096
 )
 
-// queuedCost is what a stream's unread message counts as.
+// queuedCost is the memory charged for a stream's unread message.
 func queuedCost(size int) int { return size + 256 }
 
-// A usage is what calls hold: those of one peer, or all.
+// A usage is the resources held by the calls of one peer, or of all.
 type usage struct {
 	running atomic.Int64 // handlers
 	bytes   atomic.Int64 // above 0 while any call has not sent its status
 }
 
-// A quota holds one peer to a Server's limits. It refuses and never waits: a
-// call that waited could be the one that the running calls are waiting for.
+// A quota enforces a Server's limits on one peer. It refuses a call and never queues it,
+// because the running calls might be waiting for that very call.
 type quota struct {
 	limits *ServerOptions
 	all    *usage
@@ -55,7 +56,7 @@ func (q *quota) admit(bytes int) error {
 	return nil
 }
 
-// returned says that a handler has. That comes before its status is sent, so a
+// returned records that a handler has returned. That comes before its status is sent, so a
 // client at the limit may make its next call as soon as it has the status.
 func (q *quota) returned() {
 	q.ending.Add(1)
@@ -76,7 +77,8 @@ func (q *quota) hold(bytes int) {
 
 func (q *quota) free() int64 { return int64(q.limits.MaxBytes) - q.all.bytes.Load() }
 
-// checkBytes returns an error if the peer may hold no more.
+// checkBytes fails if the peer holds at least as much as is still free. So one peer gets
+// at most about half of MaxBytes, and there is room left for the next.
 func (q *quota) checkBytes() error {
 	if held, free := q.peer.bytes.Load(), q.free(); held >= free {
 		return status.Errorf(codes.ResourceExhausted,

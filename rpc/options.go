@@ -19,29 +19,32 @@ const (
 	defaultMaxSend = math.MaxInt32
 )
 
-// ServerOptions configures a Server. The zero value serves over TCP, and a zero
-// field takes the default in its comment.
+// ServerOptions configures a Server. The zero value is valid, and serves over TCP without
+// authentication. A zero limit takes its default, and a negative one is an error.
 type ServerOptions struct {
-	// Messenger gives the stack, security, counters and logger. Its Handler must
-	// be nil, and Policy.ByPriority is always on.
+	// Messenger configures the underlying Messenger: its stack, security, counters, logger
+	// and so on. Its Handler must be nil. Policy.ByPriority is always turned on.
 	Messenger messenger.Options
 
-	// The first interceptor is the outermost.
+	// Interceptors and stats handlers work as in gRPC. The first interceptor is the outermost.
 	UnaryInterceptors  []grpc.UnaryServerInterceptor
 	StreamInterceptors []grpc.StreamServerInterceptor
 	StatsHandlers      []stats.Handler
 
-	// The most bytes in one message and its bulk together: 4 MiB in, and no limit
-	// out. The Messenger's Policy.MaxMessage applies too.
+	// MaxRecvMsgSize and MaxSendMsgSize limit the size of one message together with its
+	// bulk data. A larger one fails its call with ResourceExhausted. As in gRPC, they
+	// default to 4 MiB and math.MaxInt32. The Messenger's Policy.MaxMessage applies too.
 	MaxRecvMsgSize, MaxSendMsgSize int
 
-	// MaxCalls and MaxCallsPerPeer bound the handlers that run at once: 65536 in
-	// all, and 4096 for one connection. A further call gets ResourceExhausted.
+	// MaxCalls and MaxCallsPerPeer limit the handlers running at once, in total and for
+	// one connection. A call beyond either fails with ResourceExhausted. They default to
+	// 65536 and 4096.
 	MaxCalls, MaxCallsPerPeer int
 
-	// MaxBytes bounds what open calls hold: 1 GiB. That is the messages that wait
-	// for their handlers, the last that each has read, and those that wait to be sent.
-	// A peer that holds more than is left free gets ResourceExhausted, so none takes over half.
+	// MaxBytes limits the memory held by open calls: messages waiting for a handler, the
+	// message that each handler read last, and replies waiting to be sent. A peer gets
+	// ResourceExhausted once it holds as much as remains free, so no peer can take much
+	// more than half. It defaults to 1 GiB.
 	MaxBytes int
 }
 
@@ -63,26 +66,29 @@ func orDefault(name string, value *int, fallback int) error {
 	return nil
 }
 
-// ClientOptions configures a Client. The zero value dials over TCP.
+// ClientOptions configures a Client. The zero value is valid, and dials over TCP without
+// authentication.
 type ClientOptions struct {
-	// Messenger is as in [ServerOptions]. Its InitialBackoff and MaxBackoff pace the redials.
+	// Messenger configures the underlying Messenger, as in [ServerOptions]. Its
+	// InitialBackoff and MaxBackoff also pace the Client's redials.
 	Messenger messenger.Options
 
-	// The first interceptor is the outermost. The *grpc.ClientConn that they are
-	// given is closed, and good only for its Target.
+	// Interceptors and stats handlers work as in gRPC. The first interceptor is the
+	// outermost. The *grpc.ClientConn passed to an interceptor is a closed placeholder, of
+	// which only Target is useful.
 	UnaryInterceptors  []grpc.UnaryClientInterceptor
 	StreamInterceptors []grpc.StreamClientInterceptor
 	StatsHandlers      []stats.Handler
 
-	// CallOptions go before those of each call.
+	// CallOptions apply to every call, before the call's own options.
 	CallOptions []grpc.CallOption
 
 	// LookupHost gives the addresses of a name in the target. The default is net.DefaultResolver's.
 	LookupHost func(ctx context.Context, host string) ([]string, error)
 }
 
-// newMessenger returns the Messenger of a Server or a Client. ended is told of
-// each Conn's end, after its last message.
+// newMessenger returns the Messenger of a Server or a Client. It calls ended for each Conn
+// that ends, after the Conn's last message.
 func newMessenger(o messenger.Options, handler messenger.Handler, ended func(*messenger.Conn)) (*messenger.Messenger, error) {
 	if o.Handler != nil {
 		return nil, errors.New("rpc: Messenger.Handler is set, but every message goes to rpc; use a second Messenger for others")

@@ -6,12 +6,12 @@ import (
 	"time"
 )
 
-// A pace says whether a method is quick enough to run on the goroutine that read its request.
+// A pace tracks whether a method is quick enough to run on the goroutine that read its request.
 //
-// That saves a hop, but the connection's next calls wait for the handler: for
-// longestHold at most, and then another goroutine reads. So each call runs up a
-// debt of the time that it took over an allowance, or pays some off. While the
-// debt is high, the method's calls go to other goroutines.
+// Running there saves a handoff, but blocks the connection's later calls for up to
+// longestHold, after which another goroutine takes over reading. So each call adds to a
+// debt the time that it took beyond an allowance, or pays off what it left unused. While
+// the debt is high, the method runs on other goroutines.
 type pace struct {
 	allowance time.Duration
 	debt      atomic.Int64
@@ -20,12 +20,14 @@ type pace struct {
 const (
 	longestHold = 2 * time.Millisecond
 
-	// A quick method is sometimes held up by the scheduler or the collector. Twice running is no accident.
+	// The scheduler or the collector can delay a quick method once, so it takes two slow
+	// calls to reach highDebt.
 	highDebt    = longestHold + longestHold/2
 	largestDebt = 8 * longestHold
 )
 
-// init makes a method prove itself first. The more cores there are, the more a hop buys.
+// init starts a method in debt, so that it runs inline only after some quick calls. The
+// allowance shrinks with more cores, where running calls in parallel gains more.
 func (p *pace) init() {
 	p.allowance = max(100*time.Microsecond/time.Duration(runtime.GOMAXPROCS(0)), 10*time.Microsecond)
 	p.debt.Store(int64(highDebt + 8*p.allowance))

@@ -12,14 +12,15 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// AuthInfo is the AuthInfo of every [peer.Peer] that this package gives.
+// AuthInfo describes how a connection is authenticated. It is the dynamic type of
+// [peer.Peer].AuthInfo, both from [peer.FromContext] and from the grpc.Peer call option.
 type AuthInfo struct {
-	// The level is PrivacyAndIntegrity under TLS, or if this end's Security allows
-	// nothing but cephx in secure mode. Otherwise it is NoSecurity.
+	// SecurityLevel is PrivacyAndIntegrity over TLS, or if this end's Security allows only
+	// cephx in secure mode. Otherwise it is NoSecurity.
 	credentials.CommonAuthInfo
 
-	// In a handler, Peer.Entity is the name whose key the client proved.
-	// Peer.Identity is the name in its certificate. Each is empty if there was no such proof.
+	// Peer is the other end. In a handler, Peer.Entity is the client's cephx name, and
+	// Peer.Identity is the name in its certificate. Each is empty unless it was verified.
 	Peer messenger.Peer
 }
 

@@ -6,12 +6,12 @@ import (
 	"time"
 )
 
-// runnerRest is how often the runners that have had nothing to do are let go.
+// runnerRest is how long a runner must be idle before it exits.
 const runnerRest = time.Second
 
-// runners are the goroutines that run the calls that the reader does not. They
-// are used again, since a new one must first grow its stack, which costs as much as a small call.
-// No call ever waits for one.
+// runners is a pool of goroutines for the calls that do not run on the reader. They are
+// reused because growing a new goroutine's stack costs as much as a small call. The pool
+// has no limit, so a call never waits for one.
 type runners struct {
 	mu     sync.Mutex
 	idle   []chan *serverCall // each has capacity 1; the last to finish is last

@@ -23,7 +23,11 @@ import (
 // calls, and how long an idle one is given to hang up.
 const goAwayGrace = 5 * time.Second
 
-// A Server runs gRPC services for Clients. Its methods are safe for concurrent use.
+// A Server serves gRPC services to Clients. Pass it to a generated RegisterXxxServer
+// function in place of a *grpc.Server. Its methods are safe for concurrent use.
+//
+// Handlers run concurrently. A handler's panic is recovered and logged, and fails its call
+// with Internal.
 type Server struct {
 	options   ServerOptions
 	messenger *messenger.Messenger
@@ -44,7 +48,8 @@ type Server struct {
 	refusing atomic.Bool // nor new calls
 }
 
-// NewServer returns a Server, which the caller must close. It accepts no peer before Listen.
+// NewServer returns a Server that has no services and is not listening yet. The caller
+// must call Close or Shutdown.
 func NewServer(o ServerOptions) (*Server, error) {
 	if err := o.applyDefaults(); err != nil {
 		return nil, err
@@ -73,17 +78,20 @@ func (s *Server) admit(peer messenger.Peer) error {
 	return nil
 }
 
-// Listen serves at addr until the Server closes, and returns the address in use.
-// It may be called for several addresses. Register the services first: a call
-// that comes before its service gets Unimplemented.
+// Listen starts serving at addr, usually HOST:PORT, and returns the bound address. Unlike
+// gRPC's Serve it does not block, and ctx bounds only this call. A Server may listen on
+// several addresses. Register services first: a call that arrives before its service fails
+// with Unimplemented.
 func (s *Server) Listen(ctx context.Context, addr string) (net.Addr, error) {
 	return s.messenger.Listen(ctx, addr)
 }
 
-// Messenger returns the one that carries the calls, for its Dump and Diagnose. The Server closes it.
+// Messenger returns the underlying Messenger, for methods such as Dump and Diagnose. The
+// Server closes it.
 func (s *Server) Messenger() *messenger.Messenger { return s.messenger }
 
-// Close ends every connection, and cancels every call. It does not wait for the handlers.
+// Close closes every listener and connection, and cancels the context of every call. It
+// does not wait for handlers to return.
 func (s *Server) Close() error {
 	err := s.messenger.Close()
 	for _, x := range s.sessions.Range {
@@ -94,9 +102,10 @@ func (s *Server) Close() error {
 	return err
 }
 
-// Shutdown closes the Server without failing a call. It refuses new peers, tells
-// the others to take their new calls elsewhere, and waits until all open calls
-// have ended, streams included. If ctx ends first, it cancels them and says so.
+// Shutdown closes the Server gracefully, like gRPC's GracefulStop. It refuses new peers,
+// tells connected clients to send new calls elsewhere, and blocks until all open calls
+// have ended, streams included. If ctx ends first, it cancels the remaining calls and
+// returns an error. Either way the Server is closed.
 func (s *Server) Shutdown(ctx context.Context) error {
 	defer s.Close()
 	// The messenger's own drain comes last, since it would stop the messages,

@@ -20,8 +20,9 @@ import (
 	"github.com/asyncmsgr/msgr/rpc/internal/payload"
 )
 
-// A serverCall is one run of a handler, and its [grpc.ServerStream]. Any method
-// may be called in either way: with a stream, or by one Call of the messenger.
+// A serverCall is one run of a handler, and its [grpc.ServerStream]. The client chooses
+// how the call travels, whatever the kind of method: as a stream, or as one messenger
+// Call.
 type serverCall struct {
 	// These never change.
 	session  *session
@@ -33,7 +34,7 @@ type serverCall struct {
 	incoming metadata.MD
 	arrived  time.Time
 	timeout  time.Duration
-	held     int // bytes of the quota, until its end
+	held     int // bytes charged to the quota until the call ends
 
 	// These are written under mu, and read without.
 	ctx       context.Context // the handler's: a lazyContext, with what stats handlers added
@@ -41,7 +42,7 @@ type serverCall struct {
 	cancelled atomic.Bool
 
 	inHand   atomic.Int64 // further bytes of the quota, for the message last received
-	received bool         // a message; the receiving goroutine's own
+	received bool         // a message has been received; used only by the receiving goroutine
 	sending  sync.Mutex   // keeps a stream's header, messages and status in order; held while they wait
 
 	mu                        sync.Mutex // guards the rest; it comes before the session's lock
@@ -105,7 +106,8 @@ func compressorName(codec *payload.Codec) string {
 	return codec.Compressor.Name()
 }
 
-// finish follows the handler's return. It began so long after the call arrived.
+// finish runs after the handler returns. began is when the handler started, measured from
+// the call's arrival.
 func (c *serverCall) finish(err error, began time.Duration) {
 	x, took := c.session, time.Since(c.arrived)
 	c.method.pace.observe(took - began)

@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc/metadata"
 )
 
-// A lazyContext is a serverCall as its handler's context. A real one, with its
-// values and its timer, is made only when it is first needed: many short handlers never look.
+// A lazyContext is a serverCall as its handler's context. The real context, with its
+// values and timer, is built on first use, since many short handlers never touch it.
 type lazyContext serverCall
 
 type realContext struct {
@@ -62,7 +62,7 @@ func (c *serverCall) context() *realContext {
 	return r
 }
 
-// bulk returns the call's, or nil if nothing can have touched it.
+// bulk returns the call's bulk state, or nil if the real context was never built.
 func (c *serverCall) bulk() *bulkContext {
 	if r := c.real.Load(); r != nil {
 		return &r.bulkContext

@@ -87,7 +87,7 @@ func (c *serverCall) next() (p payload.Payload, err error) {
 	return item.Payload, nil
 }
 
-// takeInHand counts memory of the message that the handler is given, until letGo.
+// takeInHand charges n bytes of the handler's current message to the quota, until letGo.
 func (c *serverCall) takeInHand(n int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -103,7 +103,7 @@ func (c *serverCall) Inflate(n int) error {
 	return cmp.Or(contextStatus(c.ctx), c.session.quota.checkBytes())
 }
 
-// letGo says that the handler is done with the message that it had.
+// letGo releases the message that the handler last received.
 func (c *serverCall) letGo() {
 	if c.bulk().dropReceived(); c.inHand.Load() != 0 {
 		c.session.quota.hold(-int(c.inHand.Swap(0)))
@@ -168,8 +168,8 @@ func (c *serverCall) keepReply(p payload.Payload) (err error) {
 
 var errCanceled = status.FromContextError(context.Canceled).Err()
 
-// sendStep sends f, with the header if that has not gone yet. For a call that
-// came by Call it only closes the header, which goes with the status.
+// sendStep sends f, with the header if that has not been sent. For a call without a stream
+// it only freezes the header, which is sent with the status.
 func (c *serverCall) sendStep(f *frame) error {
 	c.sending.Lock()
 	defer c.sending.Unlock()

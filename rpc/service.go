@@ -20,7 +20,7 @@ type catalog struct {
 	services map[string]grpc.ServiceInfo
 }
 
-// A method is one of a registered service.
+// A method is one method of a registered service.
 type method struct {
 	grpc.MethodInfo
 	fullName string
@@ -31,8 +31,9 @@ type method struct {
 
 func (m *method) unary() bool { return !m.IsClientStream && !m.IsServerStream }
 
-// RegisterService offers a service, as generated Register functions ask.
-// It panics if the name is taken, or if service does not implement desc.
+// RegisterService registers a service and its implementation. Generated RegisterXxxServer
+// functions call it. It panics if the service is already registered, or if service does
+// not implement desc's interface.
 func (s *Server) RegisterService(desc *grpc.ServiceDesc, service any) {
 	if service != nil && desc.HandlerType != nil {
 		if want := reflect.TypeOf(desc.HandlerType).Elem(); !reflect.TypeOf(service).Implements(want) {
@@ -81,7 +82,8 @@ func (s *Server) methodsOf(desc *grpc.ServiceDesc, service any) (methods []*meth
 	return methods
 }
 
-// GetServiceInfo describes the registered services, by name. gRPC's reflection service needs it.
+// GetServiceInfo returns the registered services by full name, as gRPC's reflection
+// service requires. The caller may modify the map.
 func (s *Server) GetServiceInfo() map[string]grpc.ServiceInfo {
 	services := maps.Clone(s.catalog.Load().services)
 	for name, info := range services {

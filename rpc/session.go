@@ -21,12 +21,13 @@ import (
 	"github.com/asyncmsgr/msgr/rpc/internal/payload"
 )
 
-// deadlineSkew is how much later than its client's a handler's deadline may come
-// and still be left to end the call, so that the handler sees DeadlineExceeded.
+// When a client cancels because its deadline passed, and the handler's own deadline is at
+// most deadlineSkew away, the cancellation is ignored. The handler then sees
+// DeadlineExceeded and not Canceled.
 const deadlineSkew = 250 * time.Millisecond
 
-// A session is a Server's end of one Conn. It takes the Conn's messages one at
-// a time, and waits only to refuse a peer that does not read.
+// A session is a Server's end of one Conn. It processes the Conn's messages one at a time,
+// and blocks only when sending a refusal to a peer that does not read.
 type session struct {
 	server *Server
 	conn   *messenger.Conn
@@ -34,15 +35,15 @@ type session struct {
 	peer   *peer.Peer
 	ctx    context.Context // the values that all its calls have; it never ends
 	quota  quota
-	inline atomic.Pointer[serverCall] // the last that was left to the reader, until its handler returns
+	inline atomic.Pointer[serverCall] // the latest call run on the reader's goroutine, until its handler returns
 
-	// The last calls that were cancelled while not open. A cancellation passes
+	// The latest cancellations for calls that were not open. A cancellation can overtake
 	// its own request if that is large.
 	cancelled     [64]uint64
 	cancellations uint
 
 	mu    sync.Mutex
-	calls map[uint64]*serverCall // until their status is decided; most inline ones end before they need be here
+	calls map[uint64]*serverCall // until their status is decided; most inline calls end without being added
 }
 
 // handle is the Messenger's Handler.
@@ -141,8 +142,9 @@ func (x *session) list(c *serverCall) {
 	}
 }
 
-// listInline lists the call that was left to the reader, if the reading has gone
-// on without it. A method that has begun to block is so found out before it returns.
+// listInline lists the inline call, if another goroutine has taken over reading while it
+// runs. It also updates the method's pace, so a method that has begun to block stops
+// running inline before this call returns.
 func (x *session) listInline() {
 	if c := x.inline.Load(); c != nil {
 		c.method.pace.observe(time.Since(c.arrived))
@@ -164,7 +166,7 @@ func (x *session) forget(c *serverCall) {
 	delete(x.calls, c.id)
 }
 
-// handle acts on a message whose envelope was parsed, as far as garbled says.
+// handle acts on a message. garbled is the error from parsing its envelope, if any.
 func (x *session) handle(m *messenger.Message, e *envelope.Envelope, weight int, garbled error) {
 	s, c := x.server, x.find(e.Call)
 	if garbled != nil {
@@ -270,7 +272,7 @@ func (s *Server) codecFor(e *envelope.Envelope) (*payload.Codec, error) {
 	return codec, nil
 }
 
-// deliver passes a step of the client's to its stream.
+// deliver passes a message from the client to its stream.
 func (x *session) deliver(c *serverCall, m *messenger.Message, e *envelope.Envelope) {
 	var cost int
 	if e.Flags.Has(envelope.Message) {

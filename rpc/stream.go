@@ -15,8 +15,8 @@ import (
 	"github.com/asyncmsgr/msgr/rpc/internal/window"
 )
 
-// A stream is one end of a call whose steps are messages of their own. A unary
-// call needs none: it is one Call of the messenger, and its reply.
+// A stream is one end of a streaming call, whose messages each travel as a messenger
+// message. A unary call needs none: it is one messenger Call and its reply.
 type stream struct {
 	wire *wire
 	conn *messenger.Conn
@@ -31,7 +31,7 @@ func (s *stream) init(w *wire, c *messenger.Conn, id uint64) {
 	s.out.Init()
 }
 
-// send sends f behind all that the stream sent before. Its callers take turns.
+// send sends f, in order with the stream's earlier messages. Calls to it must not overlap.
 func (s *stream) send(ctx context.Context, f *frame) error {
 	if f.Call = s.id; !f.Flags.Has(envelope.Message) {
 		f.low = s.out.Low()
@@ -44,7 +44,7 @@ func (s *stream) send(ctx context.Context, f *frame) error {
 	return s.wire.send(ctx, s.conn, f)
 }
 
-// grant passes on what reading has earned the sender.
+// grant sends the peer the credit that reading has freed, if any.
 func (s *stream) grant(ctx context.Context, g window.Grant) error {
 	if g == (window.Grant{}) {
 		return nil
@@ -78,7 +78,7 @@ func (s *stream) abort(why error) (freed int) {
 	return freed
 }
 
-// expectEnd follows the one message of a side that sends one.
+// expectEnd checks that a side that may send only one message sends no second one.
 func expectEnd(next func() (payload.Payload, error), limit int, tooMany error) error {
 	p, err := next()
 	defer p.Release()

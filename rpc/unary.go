@@ -24,7 +24,8 @@ func (c *Client) invoke(ctx context.Context, method string, request, reply any, 
 	return err
 }
 
-// A unaryCall is one Call of the messenger: the request has all that the client says, and the reply all that the server does.
+// A unaryCall is one messenger Call. The request carries the method, metadata and message.
+// The reply carries the header, message, status and trailer.
 type unaryCall struct {
 	clientCall
 	ending ending

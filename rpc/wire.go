@@ -15,8 +15,9 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// Each side has a low priority, for bulk, and the next one up for all else. The
-// server's are above the client's, since a reply has at least its request's.
+// Each side sends large messages at its low priority, and all others at low+1. The
+// server's are above the client's because the messenger raises a reply to at least its
+// request's priority.
 const (
 	clientLow uint16 = 0
 	serverLow uint16 = 2
@@ -63,7 +64,7 @@ func (w *wire) call(ctx context.Context, c *messenger.Conn, f *frame) (reply *me
 	return reply, err
 }
 
-// with lends f to use, as a message.
+// with encodes f as a pooled Message, which is valid only during use.
 func (w *wire) with(f *frame, use func(*messenger.Message) error) (err error) {
 	m, ok := w.messages.Get().(*messenger.Message)
 	if !ok {

@@ -1,6 +1,8 @@
-// Package rpcconfig starts an rpc Server or Client from package config's options,
-// with its stack, counters, admin socket and /metrics. It is a package of its
-// own so that config does not link gRPC, nor rpc the parsers of files.
+// Package rpcconfig starts an rpc server or client from a [config.Config], complete with
+// its stack, counters, admin socket and metrics endpoint.
+//
+// It is a separate package so that programs using only config do not link gRPC, and those
+// using only rpc do not link the configuration parsers.
 package rpcconfig
 
 import (
@@ -20,7 +22,8 @@ import (
 	"github.com/asyncmsgr/msgr/rpc"
 )
 
-// A Server is an [rpc.Server] with all that the options ask for around it.
+// A Server is an [rpc.Server] together with the [config.Service] that owns its stack,
+// admin socket and metrics endpoint.
 type Server struct {
 	*rpc.Server
 	Service *config.Service
@@ -29,8 +32,11 @@ type Server struct {
 	options messenger.Options
 }
 
-// StartServer returns a Server, which the caller must close. The limits that o
-// leaves zero take the ms_rpc_ options. o.Messenger must be zero: c and p give that.
+// StartServer creates a Server from c. Register services on it, and then call Listen. The
+// caller must call Close or Shutdown.
+//
+// Limits left zero in o default to c's ms_rpc_* options. o.Messenger must be zero and
+// p.NewMessenger nil, because the Messenger's options come from c and p.
 func StartServer(c *config.Config, p config.Program, o rpc.ServerOptions) (_ *Server, err error) {
 	s, values := &Server{config: c}, c.Values()
 	for name, field := range map[string]*int{
@@ -50,11 +56,13 @@ func StartServer(c *config.Config, p config.Program, o rpc.ServerOptions) (_ *Se
 	return s, nil
 }
 
-// Listen serves at public_addr, and returns the address in use.
+// Listen starts serving at the configured public_addr in the background, and returns the
+// bound address.
 func (s *Server) Listen(ctx context.Context) (net.Addr, error) { return s.Service.Listen(ctx) }
 
-// NewClient returns a Client for the Server's onward calls, with the same stack,
-// keys, limits and counters. The caller closes it.
+// NewClient returns a Client for the calls that this Server makes to others. It uses the
+// Server's stack, keys, limits and counters, so o.Messenger must be zero. The caller must
+// close the Client, before the Server.
 func (s *Server) NewClient(target string, o rpc.ClientOptions) (*rpc.Client, error) {
 	if err := checkUnset(o.Messenger); err != nil {
 		return nil, err
@@ -62,23 +70,25 @@ func (s *Server) NewClient(target string, o rpc.ClientOptions) (*rpc.Client, err
 	return newClient(s.config, target, s.options, o)
 }
 
-// Shutdown is [rpc.Server.Shutdown], and then Close.
+// Shutdown drains the Server as [rpc.Server.Shutdown] does, and then closes its Service.
 func (s *Server) Shutdown(ctx context.Context) error {
 	err := s.Server.Shutdown(ctx)
 	return errors.Join(err, s.Close())
 }
 
-// Close ends the Server and all of its Service.
+// Close closes the Server and its Service, cancelling open calls.
 func (s *Server) Close() error { return s.Service.Close() }
 
-// A Client is an [rpc.Client] with all that the options ask for around it.
+// A Client is an [rpc.Client] together with the [config.Service] that owns its stack,
+// admin socket and metrics endpoint.
 type Client struct {
 	*rpc.Client
 	Service *config.Service
 }
 
-// StartClient returns a Client of ms_rpc_target, which the caller must close.
-// o.Messenger must be zero: c and p give that.
+// StartClient creates a Client for the servers in c's ms_rpc_target, which must be set.
+// The caller must close the Client. As for [StartServer], o.Messenger must be zero and
+// p.NewMessenger nil.
 func StartClient(c *config.Config, p config.Program, o rpc.ClientOptions) (_ *Client, err error) {
 	client, target := new(Client), c.Values()["ms_rpc_target"]
 	if target == "" {
@@ -94,7 +104,7 @@ func StartClient(c *config.Config, p config.Program, o rpc.ClientOptions) (_ *Cl
 	return client, nil
 }
 
-// Close ends the Client and all of its Service.
+// Close closes the Client and its Service, cancelling open calls.
 func (c *Client) Close() error { return c.Service.Close() }
 
 const maxRecvSize, maxSendSize = "ms_rpc_max_recv_size", "ms_rpc_max_send_size"

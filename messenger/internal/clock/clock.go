@@ -1,5 +1,6 @@
-// Package clock tells the time within one Messenger, and samples what is too
-// frequent to time.
+// Package clock is a Messenger's monotonic clock. A reading is a time.Duration since the
+// Messenger started, which is smaller and cheaper than a time.Time. Even so, reading the
+// clock for every message would cost too much, so a [Sampler] picks the events to time.
 package clock
 
 import "time"

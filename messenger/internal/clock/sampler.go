@@ -3,7 +3,7 @@ package clock
 import "time"
 
 const (
-	// samplePeriod is prime, so that it keeps step with no batch size.
+	// samplePeriod is prime, so that it does not fall into step with a batch size.
 	samplePeriod = 61
 
 	// Slow is the length from which every event is timed, picked or not. The
@@ -11,8 +11,8 @@ const (
 	Slow = 4 * time.Millisecond
 )
 
-// A Sampler picks the events worth two readings of the clock, which would
-// otherwise cost as much as a small message. The zero Sampler picks the next.
+// A Sampler picks one event in samplePeriod for timing, since two clock readings cost as
+// much as a small message. The zero Sampler picks the next event.
 type Sampler struct {
 	skip    uint8
 	skipped uint8

@@ -154,7 +154,8 @@ func (in *incoming) start(id *msgr2.Ident, peer Peer, plan *Plan) (refusal *Answ
 	return nil, err
 }
 
-// meetLocked settles a CLIENT_IDENT from a peer with which we have a session.
+// meetLocked handles a CLIENT_IDENT from a peer with which we already have a session.
+// taken reports that the existing session got the socket.
 func (in *incoming) meetLocked(s *Session, id *msgr2.Ident) (taken bool, err error) {
 	if err := s.checkDialerLocked(in.shaken); err != nil {
 		return false, err
@@ -209,7 +210,7 @@ func (in *incoming) resume(r *msgr2.Reconnect) (refusal *Answer, err error) {
 	}
 }
 
-// claimSocketLocked takes the socket from under the handshake's deadline and cap.
+// claimSocketLocked removes the socket from the pending handshakes, and clears its deadline.
 func (in *incoming) claimSocketLocked(answer *Answer, peerHas uint64) (Attachment, error) {
 	if in.claimed = true; !in.leaveLocked(in.pending) {
 		return Attachment{}, net.ErrClosed

@@ -1,12 +1,16 @@
-// Package connect finds sockets for sessions, and sessions for sockets. It
-// listens, dials and redials, shakes hands, settles the races between dials,
-// and keeps the index of the sessions that can be resumed.
+// Package connect matches sockets to sessions. It listens, dials and redials, runs the
+// handshakes, resolves simultaneous dials, and keeps the index of sessions that can be
+// resumed.
 //
-// It sees a Conn only as an [Endpoint]. Its one lock, Connector.mu, makes each
-// choice of a session for a socket one step; it is taken before a Conn's lock,
-// and never on the way of a message. A Conn tells of a change by calling
-// [Session.Sync], which reads the Conn's present state, so such calls may come
-// late or in any order.
+// After package handshake has authenticated a socket, the dialer asks for a new session
+// with CLIENT_IDENT, or resumes one with SESSION_RECONNECT. Two LosslessPeers may dial
+// each other at once. Each records a claim on the other's address first; the dial from the
+// lower address wins, and the other is answered with WAIT.
+//
+// The package sees a Conn only as an [Endpoint]. Its one lock, Connector.mu, makes the
+// choice of a session for a socket atomic. It is taken before a Conn's lock, and never on
+// the data path. A Conn reports a change by calling [Session.Sync], which reads the Conn's
+// current state, so such calls may come late or in any order.
 package connect
 
 import (
@@ -34,11 +38,11 @@ const maxFrame = 4096
 
 // A Host is the Messenger, as a Connector needs it.
 type Host interface {
-	// Plan asks the application about a peer. It is called with no lock held.
-	// A *Refusal is told to a dialer.
+	// Plan asks the application about a peer. It is called with no lock held. If the error
+	// is a *Refusal, it is sent to the dialer.
 	Plan(ctx context.Context, peer Peer) (Plan, error)
 
-	// Full returns the error for a new peer, if that needs another's place.
+	// Full returns an error if a new peer can be accepted only by evicting another.
 	Full() error
 
 	// Wrap returns the socket to use in place of one that the stack made.
@@ -74,7 +78,7 @@ type Attachment struct {
 	Socket  stack.Socket
 	Shaken  *handshake.Result
 	Answer  *Answer // if not nil, it must be written first
-	PeerHas uint64  // the last of our frames
+	PeerHas uint64  // the last of our frames that the peer has received
 }
 
 // An Answer is the last frame of a handshake.
@@ -112,7 +116,7 @@ type Status struct {
 	Carried         int    // how many of its sockets carried anything before they failed
 }
 
-// A Peer is messenger.Peer.
+// A Peer has the fields of messenger.Peer, which this package cannot import.
 type Peer struct {
 	Addr          string
 	Dialed        bool
@@ -177,7 +181,8 @@ type Connector struct {
 // New returns a Connector.
 func New(config Config) *Connector {
 	k := &Connector{Config: config, index: newIndex()}
-	// Ceph and the first release take a lower number from a restarted process for a stale socket.
+	// Start from the wall clock: Ceph and the first release would mistake a restarted
+	// process with a lower number for a stale socket.
 	k.globalSeq.Store(uint64(time.Now().UnixNano()))
 	return k
 }

@@ -25,8 +25,8 @@ const (
 	longestDialPause = 500 * time.Millisecond
 )
 
-// A dialing is a Dial of one address. Its attempts share a cookie and an address, so a
-// listener whose answer was lost knows the session again.
+// A dialing is a Dial of one address. Its attempts share a cookie and a local address, so
+// a listener whose answer was lost recognizes the session.
 type dialing struct {
 	*Connector
 	addr   string
@@ -217,7 +217,8 @@ func closest(addrs []netip.AddrPort, from netip.Addr) (best netip.AddrPort) {
 	return best
 }
 
-// stakeLocked reports false if the peer is another dial's, or has a session with us by now.
+// stakeLocked claims the peer's address for this dial. It reports false if another dial
+// has the claim, or a session exists by now.
 func (d *dialing) stakeLocked() bool {
 	addr := d.target.addr.AddrPort
 	pending := d.index.claims[addr]

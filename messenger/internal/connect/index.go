@@ -90,9 +90,9 @@ func (x *index) find(key sessionKey) *Session { return live(x.resumable[key]) }
 
 func (x *index) sharedWith(addr netip.AddrPort) *Session { return live(x.shared[addr]) }
 
-// between returns the shared session of two listeners. Both ends must agree on
-// whether there is one, or one would take the other's second for a restart; so
-// it goes only by what IDENT tells both.
+// between returns the shared session of two listeners. Both ends must agree on whether one
+// exists, or one end would mistake a second session for a restart. So it uses only the
+// addresses in IDENT, which both see.
 func (x *index) between(local, remote denc.Addr) *Session {
 	if s := x.sharedWith(remote.AddrPort); s != nil && s.state.Local.AddrPort == local.AddrPort {
 		return s
@@ -112,8 +112,8 @@ func (x *index) noteAbsence(s *Session, absent bool) {
 	}
 }
 
-// evict ends the session that has been without a socket longest. A peer that
-// has gone pays nothing to hold its place.
+// evict ends the session that has been without a socket longest. Otherwise peers that are
+// gone could fill every slot at no cost to themselves.
 func (x *index) evict() (done bool) {
 	oldest := x.absent.Front()
 	if oldest == nil {

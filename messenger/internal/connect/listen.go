@@ -114,7 +114,8 @@ func (k *Connector) greet(socket stack.Socket) {
 	})
 }
 
-// leave reports whether p was still pending, and so is the caller's.
+// leave removes p from the pending handshakes. It reports whether p was still there, in
+// which case the caller owns the socket.
 func (k *Connector) leave(p *pendingSocket) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -56,8 +56,9 @@ type errUnreachable struct{ error }
 
 func (e errUnreachable) Unwrap() error { return e.error }
 
-// connect dials t and fills in its address. Until keep, the end of ctx closes the socket.
-// If needless is not nil, it is asked once the address is known; true ends the attempt with errWait.
+// connect dials t, authenticates, and fills in t's address. Until keep is called, the
+// socket is closed when ctx ends. needless, if not nil, is called once the address is
+// known, and ends the attempt with errWait by returning true.
 func (k *Connector) connect(ctx context.Context, t *target, needless func() bool) (*outgoing, error) {
 	for shake := k.Handshaker.Dial; ; shake = k.Handshaker.DialWithPendingKey {
 		socket, err := k.Stack.Dial(ctx, t.dial)

@@ -12,8 +12,8 @@ import (
 // A peer that does not answer a keepalive within probeTime is taken for dead.
 const probeTime, probeStep = time.Second, 10 * time.Millisecond
 
-// checkRival fails if another process has a shared session at the address that
-// id claims, and still answers. If it does not, id is its restart.
+// checkRival tells a restarted peer from a second process that claims the same address. It
+// probes the existing session, and fails if the old process answers.
 func (in *incoming) checkRival(ctx context.Context, id *msgr2.Ident) error {
 	in.mu.Lock()
 	s := in.index.between(id.Target, id.Addr)

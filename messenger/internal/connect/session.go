@@ -34,8 +34,8 @@ type Session struct {
 
 	// Of the latest socket.
 	remote       net.Addr
-	run          uint64 // the peer's
-	afterAccepts uint64
+	run          uint64 // identifies the peer's process; 0 if it does not say
+	afterAccepts uint64 // Connector.accepts when it was attached
 
 	stopRedial context.CancelFunc // nil unless we are dialling
 	redialing  atomic.Bool        // the same, for readers without the lock
@@ -47,7 +47,7 @@ type Session struct {
 // Redialing reports whether we are dialling for the Session. It takes no lock.
 func (s *Session) Redialing() bool { return s.redialing.Load() }
 
-// Sync follows a change in the Conn's Status. The Conn's lock must not be held.
+// Sync must be called after the Conn's Status changes. The Conn's lock must not be held.
 func (s *Session) Sync() {
 	s.connector.mu.Lock()
 	defer s.connector.mu.Unlock()
@@ -113,7 +113,8 @@ func (s *Session) checkDialerLocked(shaken *handshake.Result) error {
 	entity := shaken.Entity
 	allowed := entity == s.entity
 	if s.entity == "" && s.peer.Dialed {
-		// A listener proves no name. But one that held our key has said what it is.
+		// We dialled, and a listener proves no name. But if it held our key, its claimed
+		// type and number can be trusted.
 		allowed = !s.keyed || s.peer.couldBe(entity)
 	}
 	if !allowed {

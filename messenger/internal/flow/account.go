@@ -1,10 +1,10 @@
 package flow
 
-// drawStep keeps the Budget's lock off the path of each small message.
+// Memory is drawn in steps of drawStep, so that small messages seldom take the Budget's lock.
 const drawStep = 256 << 10
 
-// An Account is what one Gate or Window has drawn from a Budget. Its methods
-// take a level: all the memory that its owner would then hold.
+// An Account is the memory that one Gate or Window has drawn from a Budget. Its methods
+// take a "level": the total that the owner would then hold.
 type Account struct {
 	budget  *Budget
 	holder  Holder
@@ -25,7 +25,8 @@ func (b *Budget) Account(holder Holder, lane Lane) Account {
 
 func (a *Account) covered() int { return allowance + a.drawn }
 
-// extend covers level with spare memory, if there would also be some for whole.
+// extend draws spare memory up to level, provided that there would be enough for whole
+// too. It never waits.
 func (a *Account) extend(level, whole int) bool {
 	return a.extendWithin(level, whole, a.budget.limit-a.budget.limit/4)
 }
@@ -47,8 +48,8 @@ func (a *Account) extendWithin(level, whole int, ceiling int64) bool {
 	return true
 }
 
-// claim covers level in its turn, once whole would fit. If it reports false,
-// the Holder is told when to collect.
+// claim queues for memory up to level, to be granted once whole would fit. It reports
+// whether that happened at once. If not, the Holder is told when to call collect.
 func (a *Account) claim(level, whole int, resumes bool) bool {
 	a.pending = &claim{account: a, drawn: a.drawn, step: level - a.covered(), need: int64(whole - a.covered()), resumes: resumes, depth: int(a.depth)}
 	return a.budget.enter(a.pending) && a.collect()
@@ -79,16 +80,17 @@ func (a *Account) setDepth(depth uint8) {
 	a.depth = depth
 }
 
-// trim gives back what level does not need, once that is worth the Budget's lock.
-// While the Budget is roomy that can wait for a Tick, so steady traffic never takes the lock.
+// trim returns the memory above level, if there is enough to justify taking the Budget's
+// lock. While the Budget is mostly free it leaves that to the next Tick, so steady traffic
+// never takes the lock.
 func (a *Account) trim(level int) {
 	if a.hasSurplus(level) {
 		a.trimExactly(level)
 	}
 }
 
-// yield gives back what level does not need, if others wait. Otherwise its
-// owner could use the same memory again and again, out of turn.
+// yield returns the memory above level if other Conns are waiting. Otherwise the owner
+// could reuse it for ever, and they would never get a turn.
 func (a *Account) yield(level int) {
 	if a.drawn > 0 && a.budget.waiting.Load() > 0 {
 		a.trimExactly(level)

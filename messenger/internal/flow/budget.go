@@ -10,19 +10,20 @@ import (
 
 // A Budget is the memory that all Conns share for one direction.
 //
-// A Conn asks in one of two ways. Memory that only deepens its queue is
-// *spare*: it is given at once or not at all, and never from the last quarter.
-// Memory without which the Conn cannot move is *claimed*, and claims are served
-// in turn. Neither lane can take the last eighth from the other.
+// A Conn asks in one of two ways. Memory that only makes its queue deeper is "spare": it
+// is granted at once or refused, and never comes from the last quarter. Memory that the
+// Conn needs to move at all is "claimed", and claims wait in order. Each lane is kept out
+// of the last eighth, which leaves that to the other.
 //
-// A message that is still arriving claims step by step, so its sender locks up
-// little more than it has sent. A step is granted only if the whole rest of the
-// message would fit, so some unfinished message can always finish. A message
-// too large for that takes a pass when nobody else could free anything.
+// A message that is still arriving claims its memory in steps, so a slow sender ties up
+// little more than it has sent. A step is granted only if the whole rest of the message
+// would fit, so some unfinished message can always finish. A message too large ever to fit
+// gets a pass once no other holder could free anything.
 //
-// Strict turns would let one claim that waits for a frozen peer's memory stop
-// all behind it. So memory that does not move is marked as stagnant, and claims
-// that cannot fit beside it are parked until enough of it is given back.
+// In strict order, one claim that waits for a frozen peer's memory would block all behind
+// it. So when nothing has been returned for a while, Tick marks all held memory as
+// "stagnant". Claims that cannot fit beside the stagnant memory are "parked" out of the
+// queue until enough of it is returned.
 type Budget struct {
 	Slack Slack
 
@@ -30,8 +31,8 @@ type Budget struct {
 
 	limit   int64
 	changed func(delta int64)
-	waiting atomic.Int32 // claims; changed under mu
-	roomy   atomic.Bool  // less than a quarter is drawn; likewise
+	waiting atomic.Int32 // number of waiting claims; written under mu
+	roomy   atomic.Bool  // less than a quarter is drawn; written under mu
 
 	_ cpu.CacheLinePad
 
@@ -50,11 +51,11 @@ type share struct {
 	leastNeed int64 // among the parked
 	passes    [1 + MostDepth]pass
 
-	stagnant int64  // the part of held that was there when epoch began, less the stuck
+	stagnant int64  // the part of held that dates from an earlier epoch, excluding stuck
 	epoch    uint32 // rises when all that is held is marked as stagnant
 	gave     bool   // since the last Tick
 	idle     int    // Ticks for which claims have waited and nothing was given back
-	setbacks int    // times that parked claims returned and were not served; each doubles the patience
+	setbacks int    // times that claims were unparked in vain; each doubles the wait before the next epoch
 }
 
 // Init sets the limit. changed is told of each change in use, under the Budget's lock.
@@ -74,7 +75,7 @@ func (b *Budget) used() int64 { return b.lanes[Requests].held + b.lanes[Replies]
 
 func (b *Budget) laneLimit() int64 { return b.limit - b.limit/8 }
 
-// Tick finds memory that does not move. Call it a few times a second.
+// Tick detects stagnant memory. Call it a few times a second.
 func (b *Budget) Tick() {
 	const mostSetbacks = 10
 	b.mu.Lock()
@@ -119,7 +120,7 @@ func (b *Budget) give(a *Account, n int) {
 	b.serveAll()
 }
 
-// change books n more bytes to an Account that has drawn some, and is not waiting.
+// change adds n bytes, which may be negative, to an Account that holds drawn and has no claim waiting.
 func (b *Budget) change(a *Account, drawn, n int) {
 	s := &b.lanes[a.lane]
 	if drawn == 0 {
@@ -163,7 +164,8 @@ func (b *Budget) fits(s *share, need int64) bool {
 	return s.held+need <= b.laneLimit() && b.used()+need <= b.limit
 }
 
-// hopeless reports whether need would not fit even if all that moves were given back.
+// hopeless reports whether need would not fit even if all memory but the stagnant and
+// stuck were returned.
 func (b *Budget) hopeless(s *share, need int64) bool {
 	otherLane := b.used() - s.held
 	return s.stagnant > 0 && s.stagnant+s.stuck+need > min(b.laneLimit(), b.limit-otherLane)

@@ -11,9 +11,9 @@ import (
 type claim struct {
 	account *Account
 	drawn   int   // what the Account holds, which does not change while it waits
-	step    int   // what it gets
-	need    int64 // what must fit
-	resumes bool  // its message has had a step before
+	step    int   // what it gets when granted
+	need    int64 // what must be free for that
+	resumes bool  // its message was granted an earlier step
 	depth   int
 	ticket  uint64
 
@@ -105,9 +105,9 @@ func (s *share) unpark() {
 	s.setbacks++
 }
 
-// A claimHeap has the next claim to serve first. Messages that have begun go
-// ahead, the nearest to its end first, since only their end frees their memory.
-// The others go in order of arrival.
+// A claimHeap orders claims for service. Messages that have begun come first, the one
+// nearest its end ahead, since a message frees its memory only once it is complete. The
+// others are served in order of arrival.
 type claimHeap []*claim
 
 func (h claimHeap) Len() int { return len(h) }

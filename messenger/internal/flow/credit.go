@@ -26,8 +26,9 @@ func (c *Credit) Raise(granted uint64) { c.granted = max(c.granted, granted) }
 // Forfeited returns all the credit given up so far.
 func (c *Credit) Forfeited() uint64 { return c.forfeited }
 
-// Tick gives up the credit beyond what the last Tick used, so that the peer can
-// spend that memory on others. It reports whether there was any.
+// Tick gives up unused credit, so that the peer can use that memory for other Conns. If
+// the lane is idle, it keeps twice what was spent since the last Tick, or the allowance if
+// that is more. It reports whether it gave up any.
 func (c *Credit) Tick(idle bool) bool {
 	keep := max(2*(c.used-c.atTick), allowance)
 	left := c.granted - c.used

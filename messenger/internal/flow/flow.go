@@ -1,12 +1,12 @@
-// Package flow decides who may hold memory, and who waits for it.
+// Package flow is the messenger's flow control and memory accounting.
 //
-// A sender waits at its Conn's [Gate] for room to queue a message. The message
-// then needs [Credit], which the [Window] at the other end grants only for
-// memory that it has set aside; so a receiver can always read. Gates and
-// Windows draw their memory from a [Budget] that all Conns share.
+// A sender waits at its Conn's [Gate] for room to queue a message. To leave, the message
+// needs [Credit]. The [Window] at the other end grants credit only for memory that it has
+// already reserved, so the receiver never has to stop reading. Gates and Windows reserve
+// their memory, through an [Account], from a [Budget] that all Conns share.
 //
-// All of this exists once for each [Lane]. A Budget has a lock of its own,
-// under which no other is taken. The rest is guarded by its Conn's lock.
+// All of this exists once for each [Lane]. A Budget has its own lock, under which no other
+// is taken. Everything else is guarded by its Conn's lock.
 package flow
 
 // A Lane is a kind of traffic. The lanes share no limit that one of them could
@@ -24,11 +24,11 @@ const (
 )
 
 const (
-	// Overhead is what a queued message or fragment costs besides its bytes.
-	// Counting it bounds a flood of empty ones. Both ends must agree on it.
+	// Overhead is what a queued message or fragment is charged besides its bytes, which
+	// bounds a flood of empty ones. Both ends must use the same value.
 	Overhead = 768
 
-	// LeastFragment is the smallest that may leave its message unfinished.
+	// LeastFragment is the smallest size of a fragment that is not its message's last.
 	LeastFragment = Overhead
 
 	// LeastCredit is what such a fragment costs.
@@ -41,7 +41,8 @@ const (
 	// The one that began last ends first.
 	MostUnfinished = 4
 
-	// Each Gate and Window has this much outside its Budget, so small messages always move.
+	// Each Gate and Window may hold this much without drawing on its Budget, so small
+	// messages always move.
 	allowance = 128 << 10
 )
 

@@ -40,8 +40,8 @@ func (g *Gate) TryEnter(r Request) bool {
 	return true
 }
 
-// Squeeze sets room aside for a small message that outranks what fills the
-// Gate. All such messages together get a small, fixed amount.
+// Squeeze admits a small message into a Gate that is full of lower-priority ones. All such
+// messages together may exceed the limit by allowance.
 func (g *Gate) Squeeze(cost int) bool {
 	if g.level+cost > min(g.peak, g.account.covered())+allowance {
 		return false
@@ -63,10 +63,10 @@ func (g *Gate) admit(cost int) {
 // Starved reports whether a sender waits for the Budget, and not for its own Conn.
 func (g *Gate) Starved() bool { return g.account.pending != nil }
 
-// Depth returns how many handlers in a chain wait for this Gate's Conn.
+// Depth returns the length of the chain of handlers that wait on this Gate's Conn. See type pass.
 func (g *Gate) Depth() uint8 { return g.account.depth }
 
-// SetDepth changes that. Serve must follow.
+// SetDepth sets the Depth. Serve must follow.
 func (g *Gate) SetDepth(depth uint8) { g.account.setDepth(depth) }
 
 // Leave gives room back. Serve must follow.
@@ -132,7 +132,7 @@ func (g *Gate) coverInTurn(cost int) bool {
 	if g.cover(cost) {
 		return true
 	}
-	// A Gate with a queue of its own asks again as that drains.
+	// Only a nearly empty Gate may claim. One with a backlog tries again as that drains.
 	a.trimExactly(g.level)
 	return g.level <= allowance && a.claim(g.level+cost, g.level+cost, false)
 }

@@ -15,14 +15,16 @@ const (
 	markEvery   = PacedFragment / 2
 )
 
-// A Pacer keeps the bytes in flight near what the path can carry, because a
-// message cannot pass those that lie in a socket, a router or the peer's kernel.
+// A Pacer limits the bytes in flight to about what the path can carry. Priorities need
+// that, because a message cannot overtake bytes that are already in a socket buffer, a
+// router or the peer's kernel.
 //
-// It asks for an ack every so many bytes. The limit grows while acks take less
-// than twice the shortest time seen, and shrinks when they take more.
+// It works like delay-based congestion control. It asks for an ack every markEvery bytes.
+// The limit grows while acks take less than twice the shortest time seen, and shrinks when
+// they take longer.
 type Pacer struct {
 	marks    queue.Ring[mark]
-	flight   int // under marks
+	flight   int // bytes covered by marks
 	unmarked int
 	limit    int
 	rank     int // of the latest marked frame

@@ -5,14 +5,14 @@ import "github.com/asyncmsgr/msgr/internal/queue"
 // MostDepth is the longest chain of handlers that passes can tell apart.
 const MostDepth = 3
 
-// A pass lets one message at a time past a full Budget. The first is for a
-// message that is too large to fit, when all other holders wait too.
+// A pass lets one message at a time exceed a full Budget. Pass 0 is for a message that is
+// too large to fit, once all other holders are waiting too.
 //
-// The others are for messages that a handler waits for. Two servers that forward to each other can both fill their Budgets with
-// requests whose handlers wait for the other, and then neither could take a
-// forwarded one. So each Conn has a depth: 0, or 1 more than that of a Conn
-// whose handler waits for it. Each depth has a pass. Its holder can wait only
-// for greater depths, so the deepest always moves.
+// The other passes prevent a deadlock between servers that forward to each other. Both can
+// fill their Budgets with requests whose handlers wait on the other, and then neither
+// could receive a forwarded request. So each Conn has a depth: 0, or one more than that of
+// a Conn whose handler waits on it. Each depth has its own pass. The holder of a pass can
+// wait only for greater depths, so the deepest always makes progress.
 type pass struct {
 	holder *Account
 	line   queue.List[claim]

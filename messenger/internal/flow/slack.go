@@ -7,20 +7,22 @@ import (
 )
 
 const (
-	// SmallPiece is the size up to which a copy costs less than any account of what a piece keeps alive.
+	// SmallPiece is the size up to which copying a piece is cheaper than tracking the
+	// memory that it keeps alive.
 	SmallPiece = 8 << 10
 
-	// Up to this one, it costs less than a reference.
+	// Up to tinyPiece, copying is even cheaper than taking a reference.
 	tinyPiece = 1 << 10
 
-	// No stack reads into more. A slice of a larger buffer is the application's own doing.
+	// No stack reads into a larger buffer. A slice of one comes from the application, and
+	// is not charged.
 	largestReadBuffer = 256 << 10
 )
 
-// Slack bounds the memory that queued messages keep alive but do not use.
-// A piece of a message is often a slice of a read buffer several times its size.
-// It stays where it is while there is Slack, and is copied when there is none.
-// Slack is safe for concurrent use.
+// Slack bounds the memory that queued messages keep alive without using it. A piece of a
+// message is often a slice of a much larger read buffer. It stays there while slack is
+// available, and is otherwise copied out, which this module calls "tightening". Slack is
+// safe for concurrent use.
 type Slack struct {
 	limit int64
 	used  atomic.Int64

@@ -11,14 +11,15 @@ const (
 	stretch = 16
 )
 
-// A Window is the receiving side of one lane. It promises the peer credit, and
-// only for memory that it has drawn.
+// A Window is the receiving side of one lane. It grants the peer credit, and only for
+// memory that it has drawn from the Budget. Credit that is granted and not yet used is the
+// "promise".
 //
-// The promise follows the traffic: it is about what arrived in the last Tick,
-// so it doubles with each round trip of a burst, and an idle or slow peer locks
-// up little. It is renewed when half is used. What waits for the handler and
-// what is promised stay within the limit together, but a message that has
-// begun may finish if none waits ahead of it.
+// The promise follows the traffic. It is about what arrived in the last Tick, so it
+// doubles with each round trip of a burst, while an idle or slow peer ties up little. It
+// is renewed when half is used. The promise and the messages that wait for the handler
+// together stay within the limit, except that a message that has begun may finish if none
+// waits ahead of it.
 type Window struct {
 	account Account
 	limit   int
@@ -26,7 +27,7 @@ type Window struct {
 	granted, forfeited uint64 // since the session began
 	promise            int    // granted, and neither used nor forfeited
 
-	// The memory held, as its messages move on.
+	// Memory held by messages that are arriving, waiting for the handler, and being handled.
 	partial, queued, handling int
 	missing                   int // the cost that partial messages have yet to send
 
@@ -67,7 +68,7 @@ func (w *Window) Arrive(cost int) {
 	w.recent += cost
 }
 
-// Expect changes what partial messages are known to lack.
+// Expect adjusts the cost that partial messages have yet to send.
 func (w *Window) Expect(more int) { w.missing += more }
 
 // Complete says that a message of this cost is whole, and waits.
@@ -106,8 +107,8 @@ func (w *Window) SetDepth(depth uint8) { w.account.setDepth(depth) }
 // Stretch lets the Window hold several times its limit, or ends that.
 func (w *Window) Stretch(on bool) { w.stretched = on }
 
-// Tick starts a new measure of the traffic. If the peer is never told of its
-// credit, what it has not been using is taken back.
+// Tick starts a new period for measuring the traffic. told is false for a peer without
+// windows: it never learns of its credit, so unused credit is simply taken back.
 func (w *Window) Tick(told bool) {
 	w.recent, w.earlier = 0, w.recent
 	if !told && w.partial == 0 {
@@ -155,7 +156,9 @@ func (w *Window) wanted() int {
 	return want
 }
 
-// afford draws memory for a promise of want, and returns the promise that is covered.
+// afford tries to draw memory for a promise of want, and returns the promise that it could
+// cover. It tries spare memory first, and queues a claim only if a partial message could
+// not otherwise go on.
 func (w *Window) afford(want int) int {
 	a, held := &w.account, w.Held()
 	if w.missing == 0 {
@@ -192,8 +195,8 @@ func (w *Window) afford(want int) int {
 	return want
 }
 
-// Close withdraws the promise, and frees the partial messages. Those that wait
-// stay charged until Settle follows their end.
+// Close withdraws the promise, and frees the partial messages. Queued messages stay
+// charged until they are handled and Settle is called.
 func (w *Window) Close() {
 	w.promise, w.partial, w.missing = 0, 0, 0
 	w.account.withdraw()

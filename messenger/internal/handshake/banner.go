@@ -21,7 +21,7 @@ const (
 	featureNoDataSum = 1 << 60 // ours: it would rather not sum the data of messages
 )
 
-// A foreigner is another protocol, known by its first bytes, in which ? is a hex digit.
+// A foreigner is another protocol, recognized by its first bytes. In start, ? matches a hex digit.
 type foreigner struct{ start, speaks string }
 
 func foreigners() []foreigner {
@@ -70,7 +70,8 @@ func identify(got []byte) (speaks string, undecided bool) {
 // the peer left without a byte.
 func exchangeBanners(rw io.ReadWriter, supported uint64) (uint64, error) {
 	const required = 0
-	// A peer that hung up may still have left words that name it.
+	// Read even if the write fails: a peer that hung up may have sent bytes that identify
+	// its protocol.
 	_, writeErr := rw.Write(denc.AppendU64(denc.AppendU64(denc.AppendU16([]byte(bannerMagic), featuresSize), supported), required))
 	banner, err := readBanner(rw)
 	if err != nil {
@@ -90,8 +91,8 @@ func exchangeBanners(rw io.ReadWriter, supported uint64) (uint64, error) {
 	return supported & theirs, midHandshake(err)
 }
 
-// readBanner stops as soon as the bytes so far cannot be a banner and are
-// named, because a foreign peer may say little and then wait.
+// readBanner returns as soon as the bytes so far identify another protocol, because such a
+// peer may send little and then wait.
 func readBanner(r io.Reader) ([]byte, error) {
 	banner := make([]byte, 0, bannerSize)
 	for {
@@ -117,7 +118,8 @@ func readBanner(r io.Reader) ([]byte, error) {
 	}
 }
 
-// midHandshake keeps io.EOF for a peer that never spoke.
+// midHandshake turns io.EOF into io.ErrUnexpectedEOF, so that io.EOF means only a peer
+// that sent nothing.
 func midHandshake(err error) error {
 	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF

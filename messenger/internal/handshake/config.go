@@ -1,6 +1,9 @@
-// Package handshake opens a msgr2 socket, in either role: banners, HELLO,
-// authentication, the switch to secure mode, and the signatures that cover all
-// of those. The caller owns deadlines and closing, and goes on with IDENT.
+// Package handshake opens a msgr2 socket, as dialer or listener. The two ends exchange
+// banners and HELLOs, agree on a method and a mode, and authenticate. Each then signs a
+// transcript of all that, so tampering with the negotiation is detected.
+//
+// A [Handshaker] holds one Messenger's keys and tickets. The caller sets deadlines, closes
+// the socket on failure, and continues with IDENT on success.
 package handshake
 
 import (
@@ -90,7 +93,7 @@ type Handshaker struct {
 
 	decoy auth.Key // stands in for the key of an unknown entity
 
-	// Damage says which pending key of the first keyring was unfit for use.
+	// Damage reports a malformed pending key in the initial keyring, which is ignored.
 	Damage error
 
 	memory stack.Pool // for frames

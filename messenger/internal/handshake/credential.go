@@ -11,9 +11,10 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/msgr2"
 )
 
-// A Credential is the keys that a socket's dialer has proved: the one that it
-// logged in with, and those that it holds now. The second kind lets a socket
-// outlive the first. It is not safe for concurrent use.
+// A Credential records the keys that a socket's dialer has proved: the one that it logged
+// in with, and those that it holds now. After a new keyring, the dialer signs this
+// socket's challenge with its new keys, so the socket survives the removal of the login
+// key. It is not safe for concurrent use.
 type Credential struct {
 	keys      *Handshaker
 	entity    string

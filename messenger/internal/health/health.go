@@ -1,9 +1,9 @@
-// Package health judges a Conn from snapshots of it: which timeout has passed,
-// when a keepalive is due, and why its traffic has stopped.
+// Package health judges a Conn from periodic snapshots: which timeout has expired, when a
+// keepalive is due, and why traffic has stalled.
 //
-// The data path only counts. A [Monitor] compares the counts from one
-// [Snapshot] to the next, and remembers when each last moved. The Conn's lock
-// guards the Monitor; texts are made from a [Report], after unlocking.
+// The data path only increments counts. A [Monitor] compares them from one [Snapshot] to
+// the next, and remembers when each last changed. The Conn's lock guards the Monitor.
+// Findings are formatted from a [Report], a copy, after unlocking.
 package health
 
 import (
@@ -26,7 +26,8 @@ const (
 	// which tells a frozen process from one that has nothing to say.
 	probeAfter = 750 * time.Millisecond
 
-	// A message that gains less than this is dribbling, which is no progress.
+	// A partial message must grow by this much to count as progress, so a peer cannot hold
+	// memory by trickling bytes.
 	leastProgress = 4 << 10
 )
 
@@ -45,7 +46,7 @@ type Snapshot struct {
 	Messages               uint64 // whole ones
 	FrameMissing, Missing  int    // of the frame under way; of all that the peer could be sending
 	Paused                 bool   // we do not read
-	WindowClosed, Starved  bool   // the peer may not send; and that for want of the total
+	WindowClosed, Starved  bool   // the peer has no credit; the reason is that the shared budget is full
 
 	// What is to be written.
 	Numbered, Writes, BlockedWrites   uint64
@@ -56,11 +57,11 @@ type Snapshot struct {
 	// The handler.
 	Handled                        uint64
 	HandlerSince, OldestArrival    time.Duration
-	HandlerArrived                 time.Duration // its message
+	HandlerArrived                 time.Duration // when its message arrived
 	HandlerType                    uint16
-	HandlerWaits, PeerHandlerWaits bool // for this Conn
+	HandlerWaits, PeerHandlerWaits bool // our handler, and the peer's, is blocked on this Conn
 	Waiting, Held                  int
-	SendStarved                    bool // a sender waits for the total
+	SendStarved                    bool // a sender waits for the shared budget
 
 	// Calls to the peer, and its requests that the application keeps. The oldest
 	// of each is set only once it has waited for StallAge.
@@ -73,8 +74,8 @@ type Snapshot struct {
 type Pending struct {
 	Count  int
 	Since  time.Duration // when the oldest began, or 0
-	Type   uint16        // its
-	Method string        // or this, if package rpc keeps it
+	Type   uint16        // the oldest one's message type
+	Method string        // or its method, if package rpc holds it
 }
 
 // A mark remembers when a count last moved.
@@ -113,7 +114,7 @@ type Monitor struct {
 	replied  mark // to our calls
 	progress uint64
 
-	replyTime, latency time.Duration // all so far; the mean of the last
+	replyTime, latency time.Duration // total latency of all replies; mean latency of the latest ones
 	loss               loss
 
 	// Each is when the state began, or 0.
@@ -125,14 +126,14 @@ type Monitor struct {
 	waitsEnded uint64
 	lastWrites uint64
 
-	woke time.Duration // from its last rest
+	woke time.Duration // when the Conn's last rest ended
 
-	restarted  time.Duration // what was queued before it has not waited for the peer
+	restarted  time.Duration // time spent in the queue before this is not blamed on the peer
 	probed     time.Duration // the last probe
 	unanswered time.Duration // the first probe since the peer last answered; else 0
 	probedSent uint64        // frames numbered before the last probe
 
-	Lost       time.Duration // when the last socket was
+	Lost       time.Duration // when the last socket was lost
 	Reconnects int
 	Fault      error
 	FaultAt    time.Duration

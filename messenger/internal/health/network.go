@@ -10,8 +10,8 @@ import (
 
 // This file reads TCP_INFO, to tell a fault of the network from one of the peer.
 
-// A link loses packets if, of the segments of one window, it needed lossyPercent
-// again. A window lasts until it has enough segments to tell, within these times.
+// A link counts as lossy if it retransmitted lossyPercent of the segments in one measuring
+// window. A window stays open until it has enoughSegments, within these bounds.
 const (
 	shortestWindow, longestWindow = 2 * time.Second, 10 * time.Second
 	enoughSegments                = 200
@@ -111,8 +111,8 @@ func (r *Report) slowLinkFinding(name string, tcp *stack.TCPInfo, lasted time.Du
 		"Send less, or look for a slow or crowded link on the way.")
 }
 
-// liveness says what is known of a peer that does not keep up. It rests on this:
-// one that holds us back still sends a keepalive about once a StallAge.
+// liveness describes a peer that does not keep up. It can tell slow from frozen because a
+// live peer that blocks us still sends a keepalive about once per StallAge.
 func liveness(silent time.Duration, tcp *stack.TCPInfo) (state, advice string) {
 	switch {
 	case silent < StallAge && tcp != nil:

@@ -12,8 +12,9 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// OwnHop says what keeps the peer's requests here. ok is false if nothing has for StallAge.
-// waits is the number of calls that their work has made, and that wait too.
+// OwnHop describes what holds up the peer's requests in this process. ok is false if
+// nothing has for StallAge. waits is the number of overdue calls made on behalf of those
+// requests.
 func (r *Report) OwnHop(findings []stack.Finding, waits int) (hop msgr2.Hop, ok bool) {
 	running, kept := clock.Age(r.Now, r.HandlerSince), clock.Age(r.Now, r.Kept.Since)
 	has := func(cause stack.Cause) bool {
@@ -49,8 +50,9 @@ func (r *Report) SilentHop(findings []stack.Finding, c Subject) msgr2.Hop {
 	return hop
 }
 
-// Extend returns own, followed by what own waits for. If that leads back to own
-// it is cut there, and circle says whether nothing on the way can go on.
+// Extend returns own followed by rest, the story of what own waits for. If rest leads back
+// to own, the story is cut there, and circle reports whether every hop is blocked, which
+// is a deadlock.
 func Extend(own msgr2.Hop, rest msgr2.Story) (story msgr2.Story, circle bool) {
 	back := slices.IndexFunc(rest, func(h msgr2.Hop) bool { return h.ID == own.ID })
 	if back < 0 {
@@ -64,7 +66,8 @@ func Extend(own msgr2.Hop, rest msgr2.Story) (story msgr2.Story, circle bool) {
 	return story, circle
 }
 
-// Follow adds to f where its wait leads. Each Hop's words are its own claim.
+// Follow adds to f where its wait leads. The text of a Hop comes from a peer, so it is
+// quoted as a claim.
 func Follow(f *stack.Finding, story msgr2.Story) {
 	last := story[len(story)-1]
 	f.WaitsFor, f.Hops = last.Addr, len(story)

@@ -80,8 +80,8 @@ func (h *Monitor) nextKeepalive(interval time.Duration) time.Duration {
 	return quietFrom + interval
 }
 
-// OwesSign reports whether the peer should hear from us unasked. Its bytes are
-// arriving, so its own keepalive may be queued behind many more of them.
+// OwesSign reports whether to send the peer a sign of life unasked. That is needed while
+// its data is arriving, since its own keepalive may be queued behind much more.
 func (h *Monitor) OwesSign(s *Snapshot) bool {
 	if h.received.age(s.Now) > Interval || h.received.since <= h.wrote.since {
 		return false
@@ -89,8 +89,8 @@ func (h *Monitor) OwesSign(s *Snapshot) bool {
 	return s.Missing > 0 || h.wrote.age(s.Now) >= probeAfter
 }
 
-// RestEnds follows a look at the Conn. If all is quiet, it returns when the next
-// keepalive is due, and until then the Conn needs no look unless it wakes. Otherwise it returns 0.
+// RestEnds returns when the next keepalive is due if the Conn is idle, and otherwise 0.
+// The patrol may skip an idle Conn until then, unless it wakes.
 func (h *Monitor) RestEnds(s *Snapshot) time.Duration {
 	busy := s.Unwritten+s.Unacked+s.Waiters+s.Waiting+s.Held+s.Missing+s.Kept.Count > 0 || h.Losing(s.Now) || s.HandlerSince != 0 || s.OldestSend != 0 ||
 		s.Blocked || s.WriteFailed || s.Paused || s.WindowClosed || h.unanswered != 0 || s.Numbered != h.probedSent

@@ -1,6 +1,6 @@
-// Package history remembers, in bounded memory, what went wrong in a Messenger
-// and which operations were slowest. Its types have locks of their own, under
-// which no other is taken.
+// Package history keeps a Messenger's record of the past in bounded memory: the latest
+// [Incidents] of each kind, and the [Slowest] operations. Each type has its own lock,
+// under which no other is taken.
 package history
 
 import (
@@ -10,12 +10,12 @@ import (
 )
 
 const (
-	// keptOfAKind is for each kind, so that a flood of one erases no other.
+	// keptOfAKind applies to each kind separately, so that a flood of one does not erase the others.
 	keptOfAKind   = 128
 	longestDetail = 2 << 10
 )
 
-// An Incident is messenger.Incident.
+// An Incident has the fields of messenger.Incident, which this package cannot import.
 type Incident struct {
 	Time                     time.Time
 	Kind, Peer, Name, Detail string
@@ -48,7 +48,7 @@ func (h *Incidents) Add(kind, peer, name, detail string) {
 	h.byKind[kind] = append(kept[max(len(kept)+1-keptOfAKind, 0):], numbered{Incident{time.Now(), kind, peer, name, detail}, h.count})
 }
 
-// Has reports whether an Incident of a kind has befallen peer since then.
+// Has reports whether there is an Incident of this kind for peer at or after since.
 func (h *Incidents) Has(kind, peer string, since time.Time) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// As in Ceph, so many of the slowest operations are kept, each for so long.
+// How many of the slowest operations are kept, and for how long. Both are Ceph's defaults.
 const (
 	KeptOps = 20
 	KeptFor = 10 * time.Minute
@@ -37,7 +37,7 @@ func SlowestFirst(a, b Op) int { return cmp.Compare(b.Latest().At-b.Began(), a.L
 
 // Slowest keeps the slowest Ops. The zero value is ready.
 type Slowest struct {
-	bar atomic.Int64 // the length that a new one must pass
+	bar atomic.Int64 // the duration that a new Op must exceed
 
 	mu  sync.Mutex
 	ops []Op // slowest first

@@ -34,7 +34,8 @@ type Arrival struct {
 	store      *Store // nil if the application made the message
 }
 
-// Tightness records how far the pieces of a frame were checked against the Slack.
+// Tightness records how many pieces of a frame were checked against the [flow.Slack], and
+// the slack that they took.
 type Tightness struct{ pieces, slack int }
 
 // A Store makes and recycles the Arrivals of all Conns. It is safe for concurrent use.
@@ -116,8 +117,8 @@ func (s *Store) Retain(front, middle []byte, data stack.Buffers, from *Arrival) 
 // Tight reports whether Tighten was called.
 func (a *Arrival) Tight() bool { return a.isTight }
 
-// Tighten makes a keep little more memory alive than it is charged for.
-// It must come before a waits anywhere.
+// Tighten copies the pieces of a that would keep much more memory alive than a is charged
+// for. It must be called before a is queued.
 func (a *Arrival) Tighten() {
 	a.isTight = true
 	if a.Size <= flow.SmallPiece {
@@ -161,7 +162,7 @@ func (a *Arrival) setHead(head stack.Buffer, front, end int) {
 	a.head, a.Front, a.Middle = head, head.Bytes()[:front:front], head.Bytes()[front:end:end]
 }
 
-// Open makes a ready for the application. It can take as long as a copy of the
+// Open joins a's fragments into one message for the application. It may copy the whole
 // message, so no lock may be held.
 func (a *Arrival) Open() {
 	if a.more != nil || poison.Enabled {

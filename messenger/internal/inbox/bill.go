@@ -2,9 +2,9 @@ package inbox
 
 import "github.com/asyncmsgr/msgr/messenger/internal/flow"
 
-// A Bill charges one frame from a peer that has no windows. That peer is never
-// told of its credit, so our reader spends it in the peer's place, and pauses
-// while there is none. The zero Bill is for no frame.
+// A Bill charges one frame from a peer without windows. Such a peer never learns of its
+// credit, so our reader spends the credit on its behalf, and pauses while there is none.
+// The zero Bill is for no frame.
 type Bill struct {
 	lane        flow.Lane
 	total, paid int
@@ -13,8 +13,8 @@ type Bill struct {
 // Open reports whether the Bill is for a frame.
 func (bill *Bill) Open() bool { return bill.total != 0 }
 
-// Charge opens bill for a message of this size, unless it is open, and pays it
-// up to so many bytes of the message. It reports false if it must be tried again.
+// Charge pays for the first upTo bytes of a message of this size, and opens bill first if
+// need be. It reports false if the window ran out, and it must be called again.
 func (b *Inbox) Charge(bill *Bill, l flow.Lane, size, upTo int) bool {
 	w := &b.windows[l]
 	if !bill.Open() {

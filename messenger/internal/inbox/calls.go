@@ -23,7 +23,7 @@ type Call struct {
 	For   Waiter // the Conn whose request the caller serves, or nil
 
 	Into    stack.Buffer // for the reply's data; may be empty
-	Written bool         // a reader may be writing there, so Done must wait for it
+	Written bool         // a reader may be writing to Into, so Done is not signalled until it stops
 
 	// Whoever takes the Call from its table sets Reply or Err, and signals Done, of capacity 1.
 	Done  chan struct{}
@@ -112,8 +112,8 @@ func (t *Calls) Len() int {
 // ByHandler returns how many of them are the Conn's own handler's.
 func (t *Calls) ByHandler() int { return t.byHandler }
 
-// Oldest returns the oldest open Call if it began by then, or else nil. It looks
-// at the Calls only if one may be that old.
+// Oldest returns the oldest open Call if it began at or before by, and otherwise nil. It
+// scans the Calls only if one may be that old.
 func (t *Calls) Oldest(by time.Duration) (oldest *Call) {
 	if t.since > by {
 		return nil

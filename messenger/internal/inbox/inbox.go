@@ -144,7 +144,8 @@ func (b *Inbox) addFragment(a *Arrival, l flow.Lane) (whole *Arrival, err error)
 	return first, nil
 }
 
-// costToCome guesses at the number of fragments. If there are more, the window makes up for it.
+// costToCome estimates the cost of the rest of a message, guessing at the number of
+// fragments. If there are more, the window grows to cover them.
 func costToCome(remaining uint32) int {
 	return int(remaining) + (int(remaining)+flow.PacedFragment-1)/flow.PacedFragment*flow.Overhead
 }
@@ -167,7 +168,7 @@ func (b *Inbox) Begun() int { return len(b.unfinished[flow.Requests]) }
 // Pass frees the window of a whole message that does not go to the handler.
 func (b *Inbox) Pass(a *Arrival, l flow.Lane) { b.windows[l].Drop(a.cost) }
 
-// Push makes a wait for the handler.
+// Push queues a for the handler.
 func (b *Inbox) Push(a *Arrival) {
 	rank := 0
 	if b.ranked {
@@ -230,7 +231,8 @@ func (b *Inbox) Waiting(yield func(*Arrival) bool) {
 	}
 }
 
-// Oldest returns when the next thing for the handler, or the last, arrived: whichever was earlier.
+// Oldest returns the earlier arrival time of the first and the last queued item, or 0 if
+// there is none. With priorities, the first need not be the oldest.
 func (b *Inbox) Oldest() time.Duration {
 	if b.waiting.First() == nil {
 		return 0

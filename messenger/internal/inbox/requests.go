@@ -13,7 +13,7 @@ type Requests struct {
 	// Unanswered is the calls received, less the replies to calls. It is only
 	// a count, so that a peer cannot make us keep anything for a call.
 	Unanswered      int
-	leastUnanswered int // since forgot
+	leastUnanswered int // its lowest value since forgot
 	forgot          time.Duration
 
 	Retained int    // messages
@@ -58,8 +58,9 @@ func (r *Requests) Release(tid uint64) {
 	}
 }
 
-// Forget stops counting the calls that have been unanswered for a whole period.
-// The application ignores those, or their callers have given up.
+// Forget stops counting the calls that have been unanswered for a whole period, so that a
+// shutdown does not wait for calls that the application ignores. The lowest count seen
+// during the period stands for those.
 func (r *Requests) Forget(now, period time.Duration) {
 	if r.leastUnanswered = min(r.leastUnanswered, r.Unanswered); now-r.forgot >= period {
 		r.Unanswered -= r.leastUnanswered
@@ -73,8 +74,8 @@ func (r *Requests) Open() int { return len(r.open) }
 // All yields those requests.
 func (r *Requests) All() iter.Seq[Request] { return maps.Values(r.open) }
 
-// Oldest returns the oldest of them if it arrived by then, or else the zero
-// Request. It looks at them only if one may be that old.
+// Oldest returns the oldest of them if it arrived at or before by, and otherwise the zero
+// Request. It scans them only if one may be that old.
 func (r *Requests) Oldest(by time.Duration) (oldest Request) {
 	if r.since > by {
 		return oldest
@@ -106,8 +107,8 @@ func (b *Inbox) Reply(tid uint64, toCall bool, answered *Request) {
 	}
 }
 
-// Retain notes that the application retained a message that the handler got.
-// If it has had its reply, it is no request any more, and Retain returns 0 in place of its TID.
+// Retain records that the application retained a message from the handler. It returns the
+// TID to pass to Release, which is 0 if the message was already answered.
 func (b *Inbox) Retain(request Request) uint64 {
 	if _, open := b.Requests.open[request.TID]; !open && b.Current.TID != request.TID {
 		request.TID = 0

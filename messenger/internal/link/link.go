@@ -1,10 +1,11 @@
-// Package link is one socket in the service of a Conn.
+// Package link wraps one socket of a Conn after its handshake: the decoder, the batches
+// being written, and the choice of which goroutine writes them.
 //
-// One goroutine at a time has a Link's reading role, and one its writing role.
-// The role's holder alone does the I/O, the decoding, the framing of large
-// messages and the encryption, and it holds no lock meanwhile. What others need
-// to see of the two roles is in [ReadState] and [WriteState], which the Conn's
-// lock guards. The package never takes that lock, and starts no goroutine.
+// One goroutine at a time holds a Link's reading role, and one its writing role. Only the
+// holder does I/O, decoding, framing of large messages and encryption, and it holds no
+// lock meanwhile. What other goroutines need to see is in [ReadState] and [WriteState],
+// which the Conn's lock guards. The package never takes that lock, and starts no
+// goroutine.
 package link
 
 import (
@@ -49,8 +50,8 @@ type Link struct {
 	placer     Placer       // Socket, or nil
 	shared     *Shared
 	encoder    *msgr2.Encoder
-	overlaps   bool         // there is a second core, so the peer may well run meanwhile
-	interrupts atomic.Int32 // that no Fill has answered
+	overlaps   bool         // there is a second core, so the peer may run while we do
+	interrupts atomic.Int32 // calls of Interrupt that no Fill has seen yet
 }
 
 // New returns the Link for a socket.

@@ -8,9 +8,9 @@ import (
 	"github.com/asyncmsgr/msgr/messenger/internal/inbox"
 )
 
-// While the reading role is vacant, a request from the peer waits. So it is left
-// vacant only after loneRun replies, each within loneGap of the last and with no
-// other call open, and only if the peer has sent no request for requestsForgotten.
+// While the reading role is vacant, a request from the peer goes unread. So the role is
+// left vacant only after loneRun replies in a row, each within loneGap of the last and
+// with no other call open, and only if the peer has sent no request for requestsForgotten.
 const (
 	loneRun           = 8
 	loneGap           = 500 * time.Microsecond
@@ -40,7 +40,9 @@ func (s *Lone) NoteReply(at time.Duration, alone bool) bool {
 // ErrInterrupted is what Fill returns after Interrupt. The Link is as good as before.
 var ErrInterrupted = errors.New("the read was interrupted")
 
-// Interrupt ends the present Fill, or the next. Any goroutine may call it. Two at once may count as none.
+// Interrupt ends the current Fill, or else the next, by expiring the read deadline. Any
+// goroutine may call it. With two calls at once, the first one's recovery may clear the
+// second one's deadline.
 func (l *Link) Interrupt() {
 	l.interrupts.Add(1)
 	_ = l.Socket.SetReadDeadline(time.Unix(1, 0)) // fails only if the read does too

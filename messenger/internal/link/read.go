@@ -17,7 +17,7 @@ type Reader struct {
 	*msgr2.Decoder
 	Sampler     clock.Sampler
 	WokeCallers bool           // in this batch
-	Quiet       bool           // this batch had a frame of the kind that follows silence
+	Quiet       bool           // this batch had a frame, such as a keepalive, that suggests an idle Conn
 	Large       bool           // the frame under way was announced
 	Spare       *inbox.Arrival // emptied, for the next message
 
@@ -27,17 +27,18 @@ type Reader struct {
 
 // ReadState is what others may see of the reader.
 type ReadState struct {
-	// A batch is the messages of one read. Sends wait for its end while it has more.
+	// A batch is the messages of one read. While more of it remains, sends are held back,
+	// to be written together at its end.
 	InBatch, MoreToRead bool
 	earlyWrites         uint8 // in this batch
 
 	PeerDone bool // it said goodbye
-	Carried  bool // an ack or a keepalive, which shows that the path works
+	Carried  bool // an ack or a keepalive has arrived, so the path works
 
 	Lone
 
 	Landing     *inbox.Call // whose memory the reader may be writing to
-	ExpectsBulk bool        // to be placed
+	ExpectsBulk bool        // large data is expected, to be read directly into its destination
 
 	// Only a peer without windows can make the reader pause.
 	Paused bool
@@ -49,8 +50,8 @@ type ReadState struct {
 	Missing                  int // of a frame that has begun; else 0
 }
 
-// Fill waits for more input. A large frame may be long on its way, so its
-// pieces so far are first made to keep no needless memory alive.
+// Fill waits for more input. A large frame may take long to arrive, so the pieces received
+// so far are tightened first; see [flow.Slack].
 func (l *Link) Fill() error {
 	r := &l.Reader
 	if r.Large {
@@ -73,7 +74,7 @@ type Placer interface {
 func (l *Link) LendsPages() bool { return l.placer != nil }
 
 func (l *Link) readInto(memory stack.Buffer) (err error) {
-	const step = 256 << 10 // is summed while it is in the cache
+	const step = 256 << 10 // small enough to checksum while it is still in the cache
 	var n int
 	if memory = memory.Slice(0, min(memory.Len(), step)); l.placer != nil {
 		n, err = l.placer.ReadInto(memory)

@@ -11,11 +11,12 @@ const (
 	// A batch of this size is written at once, so that the peer can start on it.
 	fullBatch = 64 << 10
 
-	// Past this, messages wait in the outbox, where they can be taken back or passed.
+	// Beyond this size, messages wait in the outbox, where they can still be withdrawn or overtaken.
 	largestStaged = 256 << 10
 
-	// So many answers to one read are written at once, or the two ends would take turns
-	// and never work at once. Each further write for that read waits for twice as many.
+	// Once one read has produced this many replies they are written early. Otherwise the
+	// two ends would take turns, and never work in parallel. The threshold doubles with
+	// each early write.
 	firstAnswers = 32
 
 	// Sends this close together, with nothing read between, are a burst.
@@ -231,7 +232,10 @@ const (
 	Other
 )
 
-// WhoWrites decides who writes the open batch.
+// WhoWrites decides who writes the open batch, trading latency against system calls. A
+// lone message is written at once by its sender. Replies to a batch of input are left for
+// the reader to write together. A burst of sends goes to a new goroutine, so that more can
+// gather before it runs.
 func (l *Link) WhoWrites() Turn {
 	var (
 		full         = l.open.out.Len() >= fullBatch

@@ -1,5 +1,7 @@
-// Package logqueue keeps an application's Logger, which may block or call back,
-// off the goroutines that move messages and enforce timeouts.
+// Package logqueue keeps the application's Logger, which may block or call back into the
+// Messenger, off the goroutines that move messages and enforce timeouts. Records go into a
+// bounded queue, and a separate goroutine passes them on. When the queue is full they are
+// dropped, and their number is logged later.
 package logqueue
 
 import (

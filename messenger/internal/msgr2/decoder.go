@@ -70,7 +70,8 @@ type Decoder struct {
 	Frame    Frame
 	Received uint64 // bytes, by Fill
 
-	// Sparing makes Fill read little beyond what the next step needs, so that data is left to be placed.
+	// Sparing limits Fill's read-ahead, so that a message's data stays in the socket until
+	// Place has chosen its destination.
 	Sparing bool
 
 	format     Format

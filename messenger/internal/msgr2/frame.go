@@ -1,6 +1,12 @@
-// Package msgr2 is Ceph's wire format: frames in the four layouts (revisions
-// 2.0 and 2.1, with checksums or encrypted) and their payloads. It opens no
-// socket and keeps no session.
+// Package msgr2 encodes and decodes Ceph's msgr2 frames and their payloads, with this
+// library's extensions. It opens no socket and keeps no session.
+//
+// A frame is a preamble, up to four segments, and an epilogue. A message's segments are
+// its header, front, middle and data. There are four layouts: revision 2.0 or 2.1, each
+// checksummed or encrypted ("sealed"). An [Encoder] appends frames to an [Output],
+// referring to large buffers without copying them. A [Decoder] is a state machine that
+// consumes input as it arrives, and stops wherever its caller must choose or reserve
+// memory. A [Framer] wraps both for the handshake.
 package msgr2
 
 import (

@@ -3,13 +3,13 @@ package msgr2
 import "github.com/asyncmsgr/msgr/stack"
 
 const (
-	// A peer that dribbles data must not make us keep a buffer for each drop:
-	// pieces below keepFrom are packed into buffers of spillSize.
+	// Pieces smaller than keepFrom are packed into buffers of spillSize, so that a peer
+	// that trickles data cannot make us keep a read buffer for every few bytes.
 	keepFrom  = 2 << 10
 	spillSize = 16 << 10
 
-	// GradualStart is all that is set aside for a part before its bytes arrive,
-	// where no window covers them. From there the memory doubles as it fills.
+	// GradualStart is the most that is allocated for a part before its bytes arrive, when
+	// no window covers them. The allocation then doubles as it fills.
 	GradualStart = 256 << 10
 )
 

@@ -36,7 +36,7 @@ type Output struct {
 	arena       stack.Buffer
 	start, used int // arena[start:used] is not in pieces yet
 
-	last preamble // of a message; here, where an idle socket does not pay for it
+	last preamble // of the last message; kept here and not in the Encoder, so an idle socket does not pay for it
 }
 
 // An unsealed is a run that Encoder.Seal is yet to encrypt.

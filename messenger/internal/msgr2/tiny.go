@@ -2,12 +2,12 @@ package msgr2
 
 import "github.com/asyncmsgr/msgr/messenger/internal/crc32c"
 
-// Most messages are small, and travel in revision 2.1 with checksums. This file
-// has the straight way for those, in each direction. Both give exactly what the
-// general code would.
+// This file has the fast paths for the common case: small messages in revision 2.1 with
+// checksums. They must produce exactly what the general code does.
 
 const (
-	// TinyBody is the largest that is summed as it is framed, whatever Body.Sum has done.
+	// TinyBody is the largest body that is checksummed while it is framed, so that
+	// Body.Sum saves nothing.
 	TinyBody  = referenceCountedFrom - 1
 	bodyStart = preambleSize + headerSize + crcSize
 )

@@ -2,15 +2,15 @@ package msgr2
 
 import "github.com/asyncmsgr/msgr/internal/denc"
 
-// Terms are what one end of a session with windows will take. They end its IDENT.
+// Terms are the limits that one end announces at the end of its IDENT, if windows were agreed.
 type Terms struct {
 	MaxMessage uint32
 	Window     uint32 // the credit that each lane starts with
 	ID         string // of the sender's name, TYPE.ID; Ceph's IDENT has room only for a number
 }
 
-// An Update is all that one end has to tell about the flow of a session. Its
-// numbers only rise, so the latest Update makes up for any that were lost with a socket.
+// An Update carries one end's whole flow-control state. Its counts are cumulative, so the
+// latest Update replaces any that were lost with a socket.
 type Update struct {
 	Received uint64 // as in an ack
 

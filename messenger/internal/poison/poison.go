@@ -1,8 +1,8 @@
-// Package poison makes a use of released memory show in the user's tests.
+// Package poison makes a use after release fail in the user's tests.
 //
-// Under the race detector, the application sees each message in memory of its
-// own, which is overwritten at the last release and never used again. So a slice
-// that was kept has wrong bytes at once, and a read of it is reported as a race.
+// Under the race detector, the application gets each message in fresh memory, which is
+// overwritten at the last release and never reused. A slice kept too long then holds wrong
+// bytes at once, and reading it is reported as a race.
 package poison
 
 import (

@@ -1,5 +1,7 @@
-// Package session holds the rules by which a listener answers a peer that
-// starts or resumes a lossless session. It has no sockets and no clock.
+// Package session holds the rules by which a listener answers a peer that starts or
+// resumes a lossless session. Cookies identify the session, and sequence numbers tell a
+// stale socket from a new one. The rules work on a [State] alone, with no sockets or
+// clock. Package connect applies them.
 package session
 
 import (
@@ -15,7 +17,7 @@ type State struct {
 	PeerGlobalSeq              uint64 // orders the sockets of one run of the peer
 }
 
-// OursWins settles simultaneous dials: that of the lower address stands.
+// OursWins resolves simultaneous dials: the one from the lower address wins.
 func OursWins(local, remote denc.Addr) bool { return local.Compare(remote) < 0 }
 
 // AnswerReconnect returns the tag that answers r, and the number that goes

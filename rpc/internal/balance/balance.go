@@ -1,10 +1,9 @@
-// Package balance keeps a connection to each address of a target, and hands
-// them out in turn.
+// Package balance keeps a connection to each address of a target, and hands them out round-robin.
 //
-// One goroutine resolves each name, and one dials each address. Both retry with
-// back-off. A *round* begins when the last connection is lost: all of them then
-// try at once, since what failed a while ago may work now. A call that does not
-// want to wait fails only when all of them have failed in the present round.
+// One goroutine, a "seeker", resolves each name, and one dials each address. Both retry
+// with backoff. When the last connection is lost, a new "round" begins: every seeker
+// retries at once, since what failed earlier may work now. A fail-fast call fails only
+// when all of them have failed in the current round.
 package balance
 
 import (
@@ -107,9 +106,9 @@ func (p *Pool[C]) Only() (conn C, ok bool) {
 	return conn, false
 }
 
-// Pick acquires a connection. If there is none it waits: until ctx ends if it is
-// patient, and otherwise until all have been tried. With ctx's error, it also
-// returns the last reason for having no connection.
+// Pick acquires a connection. If there is none, it waits until ctx ends or, unless patient
+// is set, until every address has failed. The error is then the latest reason for having
+// no connection, or ErrClosed.
 func (p *Pool[C]) Pick(ctx context.Context, patient bool) (conn C, err error) {
 	for {
 		p.mu.Lock()

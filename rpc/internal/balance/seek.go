@@ -33,13 +33,14 @@ func (p *Pool[C]) dial(ctx context.Context, s *seeker[C], addr string, name *see
 		}
 		p.report(s, round, nil, err)
 		name.wake()
-		// However often it is hurried, a seeker leaves the first pause between two attempts.
+		// However often it is woken, a seeker leaves InitialBackoff between two attempts.
 		pause(ctx, pauses.next(), s.hurry)
 		pause(ctx, p.options.InitialBackoff-time.Since(began), nil)
 	}
 }
 
-// resolve keeps a seeker for each address of host. While the name does not resolve, those that it had stay.
+// resolve keeps one seeker running for each address of host. If a lookup fails, the
+// previous addresses stay in use.
 func (p *Pool[C]) resolve(s *seeker[C], host, port string) {
 	pauses, stops := p.newBackoff(), map[string]context.CancelFunc{}
 	for p.life.Err() == nil {

@@ -1,5 +1,8 @@
-// Package envelope encodes what package rpc says about a call. An envelope is
-// the Middle of a message, in protobuf's wire format; docs/wire.md lists its fields.
+// Package envelope encodes the header that package rpc puts on each message: which call it
+// belongs to, and that call's method, metadata, status and stream credit.
+//
+// An envelope travels in the message's Middle, in protobuf's wire format, so unknown
+// fields are skipped. docs/wire.md lists the fields.
 package envelope
 
 import (
@@ -42,7 +45,7 @@ const (
 // Has reports whether f has any of flags.
 func (f Flags) Has(flags Flags) bool { return f&flags != 0 }
 
-// An Envelope is one step of a call, or of a Conn. Zero fields take no room.
+// An Envelope is the header of one message. Zero fields are not encoded.
 type Envelope struct {
 	Call  uint64 // chosen by the client, and never used again on its Conn
 	Flags Flags
@@ -62,7 +65,7 @@ type Envelope struct {
 	Text    string
 	Details []byte
 
-	// Credit for a stream: the cost of all that was read of it, and how much more may be sent.
+	// Credit for a stream: the total cost read so far, and how much may be sent beyond that.
 	Read, Window int64
 
 	Limit int // with Welcome: the largest message that the server takes

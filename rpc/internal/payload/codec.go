@@ -59,8 +59,9 @@ func Registered(name string) Marshaler {
 	return nil
 }
 
-// stockProto marks gRPC's own protobuf codec. What that does is known, so a
-// Codec does the same straight in pooled memory. Any other may keep what it is given.
+// stockProto marks gRPC's own protobuf codec. Its behaviour is known, so a Codec bypasses
+// it and works directly in pooled memory. Any other codec may keep the bytes that it is
+// given, and gets a copy.
 type stockProto struct{ Marshaler }
 
 // A Codec is the way in which one call encodes its messages. Its errors are statuses.
@@ -130,7 +131,8 @@ func (c *Codec) compress(data []byte) ([]byte, error) {
 	return compressed.Bytes(), err
 }
 
-// A Meter is told of memory as decompression takes it. Its error, a status, stops that.
+// A Meter is charged for memory as a message is decompressed. It stops that by returning
+// an error, which must be a status.
 type Meter interface{ Inflate(n int) error }
 
 // Decode fills v from p, which stays the caller's. It returns the size of the

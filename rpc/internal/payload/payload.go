@@ -1,5 +1,9 @@
-// Package payload turns the values of a call into bytes and back, and holds
-// those bytes with the bulk that goes beside them.
+// Package payload converts the messages of a call to bytes and back, and owns those bytes
+// together with their bulk data.
+//
+// A [Codec] marshals and compresses with gRPC's registered codecs and compressors. A
+// [Payload] holds the result, or a received message until it is decoded. Large payloads
+// stay in the buffers where they arrived, and small ones are copied out.
 package payload
 
 import (

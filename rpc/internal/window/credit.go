@@ -36,8 +36,9 @@ func (c *Credit) Wait(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// Spend pays for a message, and reports whether it must go at low priority: if
-// it is large or part of a flood, or if it would pass an earlier one that was.
+// Spend charges a message, and reports whether it must go at low priority. It must if it
+// is large or part of a flood, and also if an earlier low-priority message may still be in
+// flight, which it would otherwise overtake.
 func (c *Credit) Spend(size int, large bool) (low bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

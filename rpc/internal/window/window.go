@@ -1,8 +1,9 @@
-// Package window is the flow control of one direction of one stream: a [Credit]
-// at the sender, and a [Queue] at the receiver.
+// Package window is the flow control for one direction of one stream: a [Credit] at the
+// sender, and a [Queue] at the receiver.
 //
-// A sender may begin a message while it has any credit, so a Queue holds at most
-// its window and one message. The Conn's reader therefore never waits for a stream.
+// The receiver grants credit as its application reads. A sender may start a message while
+// it has any credit at all, so a Queue holds at most its window plus one message. The
+// Queue always has room for that, so the Conn's reader never waits for a stream.
 package window
 
 import "context"
