@@ -73,12 +73,12 @@ func NewClient(target string, o ClientOptions) (*Client, error) {
 	if c.messenger, err = newMessenger(m, c.handle, c.connEnded); err != nil {
 		return nil, err
 	}
-	if o.LookupHost == nil {
-		o.LookupHost = net.DefaultResolver.LookupHost
+	if o.lookupHost == nil {
+		o.lookupHost = net.DefaultResolver.LookupHost
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
 	c.pool = balance.New(balance.Options[*clientConn]{
-		Endpoints: endpoints, Dial: c.dial, LookupHost: o.LookupHost,
+		Endpoints: endpoints, Dial: c.dial, LookupHost: o.lookupHost,
 		InitialBackoff: cmp.Or(m.InitialBackoff, 20*time.Millisecond), MaxBackoff: cmp.Or(m.MaxBackoff, 5*time.Second),
 	})
 	return c, nil

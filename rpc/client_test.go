@@ -81,12 +81,12 @@ func TestNamesAreResolvedAgain(t *testing.T) {
 		for _, ip := range []string{"10.0.1.1", "10.0.1.2", "10.0.1.3"} {
 			servers[ip] = w.serveAt(w.hostAt(ip), ip+":7000", stub{}, rpc.ServerOptions{})
 		}
-		c := w.dial("store.test:7000", rpc.ClientOptions{LookupHost: func(_ context.Context, host string) ([]string, error) {
+		c := w.dial("store.test:7000", rpc.WithLookupHost(func(_ context.Context, host string) ([]string, error) {
 			if known := ips.Load(); known != nil && host == "store.test" {
 				return *known, nil
 			}
 			return nil, errors.New("no such host")
-		}})
+		}))
 		wantServers := func(want ...string) {
 			t.Helper()
 			var got []string

@@ -83,8 +83,8 @@ type ClientOptions struct {
 	// CallOptions apply to every call, before the call's own options.
 	CallOptions []grpc.CallOption
 
-	// LookupHost gives the addresses of a name in the target. The default is net.DefaultResolver's.
-	LookupHost func(ctx context.Context, host string) ([]string, error)
+	// lookupHost replaces net.DefaultResolver in tests.
+	lookupHost func(ctx context.Context, host string) ([]string, error)
 }
 
 // newMessenger returns the Messenger of a Server or a Client. It calls ended for each Conn
