@@ -36,7 +36,7 @@ func (k *Connector) accept(p *pendingSocket) error {
 	in := incoming{Connector: k, pending: p, shaken: shaken}
 	answered := false
 	for range mostRounds {
-		tag, payload, err := shaken.Framer.ReadFrame(maxFrame)
+		tag, payload, err := shaken.Framer.ReadFrame(msgr2.MaxControlFrame)
 		if err != nil && answered {
 			return errNoNews // it may well hang up
 		} else if err != nil {

@@ -33,9 +33,6 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// maxFrame is far above an IDENT, and any answer to one.
-const maxFrame = 4096
-
 // A Host is the Messenger, as a Connector needs it.
 type Host interface {
 	// Plan asks the application about a peer. It is called with no lock held. If the error

@@ -90,7 +90,7 @@ func (out *outgoing) exchange(tag msgr2.Tag, payload []byte) (msgr2.Tag, []byte,
 	if err := out.shaken.Framer.WriteFrame(tag, payload); err != nil {
 		return 0, nil, err
 	}
-	tag, payload, err := out.shaken.Framer.ReadFrame(maxFrame)
+	tag, payload, err := out.shaken.Framer.ReadFrame(msgr2.MaxControlFrame)
 	if err == nil {
 		out.shaken.Confirm()
 	}

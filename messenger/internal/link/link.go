@@ -22,9 +22,6 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// MaxControlFrame is far above any frame but a message, IDENT included.
-const MaxControlFrame = 4096
-
 // Shared is what the Links of one Messenger have in common. It is safe for concurrent use.
 type Shared struct {
 	Clock    *clock.Clock
@@ -58,7 +55,7 @@ type Link struct {
 func New(shared *Shared, socket stack.Socket, shaken *handshake.Result, maxMessage int) *Link {
 	f := shaken.Framer
 	f.EndHandshake()
-	f.Decoder.Configure(shared.Memory, MaxControlFrame, maxMessage)
+	f.Decoder.Configure(shared.Memory, msgr2.MaxControlFrame, maxMessage)
 	f.Encoder.Exporter = socket
 	placer, _ := socket.(Placer)
 	return &Link{

@@ -55,6 +55,9 @@ const (
 	TagKeyProof Tag = 0xc4 // see handshake.Credential
 )
 
+// MaxControlFrame limits the payload of every frame but a message, once the peer has authenticated.
+const MaxControlFrame = 4096
+
 // A Format is what the two banners agreed on.
 type Format struct {
 	Revision1 bool // msgr2.1, not 2.0

@@ -9,10 +9,9 @@ const (
 	firstArenaSize = 4 << 10
 	arenaSize      = 32 << 10
 
-	// Below these sizes a copy costs less than a piece of its own. A borrowed
-	// piece may have to be copied later anyway, so its bar is higher.
-	referenceCountedFrom  = 1<<10 + 1
-	referenceBorrowedFrom = BorrowsFrom
+	// Below this size, copying a counted piece costs less than referring to it.
+	// BorrowsFrom is higher, because a borrowed piece may have to be copied later anyway.
+	referenceCountedFrom = 1<<10 + 1
 
 	// Longer pieces are cut, so that a writer sees progress in a huge message.
 	longestPiece = 1 << 20
@@ -163,7 +162,7 @@ func (o *Output) append(b stack.Buffer) {
 		return
 	case n >= referenceCountedFrom && b.Owner() != nil:
 		o.held = append(o.held, b.Retain())
-	case n >= referenceBorrowedFrom:
+	case n >= BorrowsFrom:
 		o.borrows = true
 	default:
 		copy(o.grow(n), b.Bytes())
