@@ -24,11 +24,10 @@ func (m *Messenger) Diagnose() []stack.Finding {
 		c.report(&s.scratch, s.now)
 		s.add(c)
 	}
-	findings := s.conclude(m)
+	findings := append([]stack.Finding{}, s.conclude(m)...) // never nil, for JSON
 	if m.options.Findings != nil {
-		findings = append(m.options.Findings(), findings...)
+		findings = slices.Insert(findings, 0, m.options.Findings()...) // a copy: that slice is the program's
 	}
-	findings = append([]stack.Finding{}, findings...)
 	health.Sort(findings)
 	return findings
 }
