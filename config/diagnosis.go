@@ -18,12 +18,12 @@ type messengerDump struct {
 	RDMA *rdma.Dump `json:"rdma"` // nil on any other stack
 }
 
-func dumpCommand(m *messenger.Messenger, direct stack.Stack) admin.Command {
+func dumpCommand(state func() messenger.Dump, direct stack.Stack) admin.Command {
 	return admin.Command{
 		Prefix: "messenger dump", Help: "show each connection's state and queues, and the stack's; or those with PEER in their address or name",
 		Args: []admin.Arg{{Name: "peer", Optional: true}},
 		Run: func(_ context.Context, args admin.Args) (any, error) {
-			dump, peer := messengerDump{Dump: m.Dump()}, args.String("peer")
+			dump, peer := messengerDump{Dump: state()}, args.String("peer")
 			dump.Conns = slices.DeleteFunc(dump.Conns, func(c messenger.ConnDump) bool {
 				return !strings.Contains(c.Addr, peer) && !strings.Contains(c.Peer.Addr, peer) && !strings.Contains(c.Name, peer)
 			})

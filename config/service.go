@@ -46,6 +46,7 @@ type Service struct {
 	listenAddr string
 	parts      parts
 	keys       reloader
+	attached   attachedSet
 }
 
 // Start returns a running Service, which the caller must close.
@@ -91,12 +92,12 @@ func (s *Service) start(c *Config, p Program) error {
 			if err := s.Messenger.SetKeyring(keyring); err != nil {
 				return err
 			}
-			return l.showRouters(keyring)
+			return errors.Join(s.attached.setKeyring(keyring), l.showRouters(keyring))
 		}
 	}
 
-	commands := slices.Concat([]admin.Command{dumpCommand(s.Messenger, l.direct)}, unlessOwn(append(historyCommands(s.Messenger), s.keys.command()), p.Commands), configCommands(c, s.Messenger), p.Commands)
-	return s.parts.publish(c, s.Counters, s.Messenger.Diagnose, commands, p.Logger)
+	commands := slices.Concat([]admin.Command{dumpCommand(s.dump, l.direct)}, unlessOwn(append(historyCommands(s.Messenger), s.keys.command()), p.Commands), configCommands(c, s.Messenger), p.Commands)
+	return s.parts.publish(c, s.Counters, s.diagnose, commands, p.Logger)
 }
 
 // Listen accepts peers at public_addr, and returns the address in use.

@@ -67,7 +67,14 @@ func (s *Server) NewClient(target string, o rpc.ClientOptions) (*rpc.Client, err
 	if err := checkUnset(o.Messenger); err != nil {
 		return nil, err
 	}
-	return newClient(s.config, target, s.options, o)
+	client, err := newClient(s.config, target, s.options, o)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Service.Attach(client.Messenger()); err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
+	return client, nil
 }
 
 // Shutdown drains the Server as [rpc.Server.Shutdown] does, and then closes its Service.
