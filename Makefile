@@ -5,11 +5,13 @@ LAB := $(CURDIR)/scripts/rdma-lab
 LINT := bin/golangci-lint
 LINT_VERSION := v2.15.0
 FUZZTIME := 10s
+SOAK_TIME ?= 1h
+SOAK_SEED ?= 0
 STRESS := -short -count=5 ./messenger ./stack/... ./internal/bench/load
 
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build test race one-core steps lab cards vet lint cross fuzz stress simulate differential mesh ceph-latest generate bench release install-check
+.PHONY: build test race one-core steps lab cards vet lint cross fuzz stress simulate differential mesh soak ceph-latest generate bench release install-check
 
 build: ## the two programs, in bin/
 	go build -o bin/ ./cmd/...
@@ -64,6 +66,9 @@ differential: ## package rpc against gRPC-Go, at length
 mesh: ## msgr-bench mesh on 16 network namespaces, one lossy and one with a wrong MTU; plots bin/mesh.svg
 	mkdir -p bin
 	MSGR_TEST_STRICT=1 go test -count=1 -v ./internal/test/e2e -run '^TestMeshNamesALossyHostAndAWrongMTU$$' -mesh-hosts 16 -mesh-plot $(CURDIR)/bin/mesh.svg
+
+soak: ## an rpc chain under faults for SOAK_TIME, with every call checked; SOAK_SEED repeats a run's choices
+	MSGR_TEST_STRICT=1 go test -count=1 -v -timeout 0 ./internal/test/soak -run '^TestSoak$$' -soak $(SOAK_TIME) -seed $(SOAK_SEED)
 
 ceph-latest: ## both roles against the newest Ceph that Debian has
 	MSGR_TEST_STRICT=1 scripts/ceph-latest bin/ceph-latest \
