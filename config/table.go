@@ -62,7 +62,7 @@ func (s *settings) table() []group {
 			{"ms_crc_data", boolean(&s.dataCRC), "In crc mode, checksum each message's Data. The checksum is skipped only if both ends set false."},
 		}},
 		{title: "TLS", options: []option{
-			{"ms_tls_cert", text(&s.tls.Cert), "This process's PEM certificate file. Setting it requires mutual TLS 1.3 of all peers, including a router's sources."},
+			{"ms_tls_cert", text(&s.tls.Cert), "This process's PEM certificate file. It makes mutual TLS 1.3 mandatory for all peers, including a router's sources."},
 			{"ms_tls_key", text(&s.tls.Key), "The certificate's private key file."},
 			{"ms_tls_ca", text(&s.tls.CA), "The file of trusted CA certificates."},
 			{"ms_tls_names", list(&s.tls.Names, "NAME", func(s string) (string, error) { return s, nil }, verbatim), "DNS names or URIs to accept in a listener's certificate, in place of the host that was dialled."},
