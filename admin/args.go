@@ -10,10 +10,10 @@ import (
 	"strings"
 )
 
-// A Type is the type of an argument.
+// A Type is the type of a command's argument.
 type Type uint8
 
-// The types, each read by the method of [Args] with its name.
+// The argument types. Read each with the [Args] method of the same name.
 const (
 	String Type = iota
 	Int
@@ -21,14 +21,14 @@ const (
 	Bool
 )
 
-// An Arg describes one argument of a [Command]. Clients check what is typed
-// against it, and so does the server before it calls Run.
+// An Arg declares one argument of a [Command]. Clients use the declaration to parse a
+// command line, and the server validates each request against it before calling Run.
 type Arg struct {
-	Name     string
-	Type     Type
-	Choices  []string // if any, the only values that a String may have
-	Optional bool
-	Repeated bool // one or more Strings; see [Args.Strings]
+	Name     string   // letters, digits and '_'; not "prefix" or "format"
+	Type     Type     // defaults to String
+	Choices  []string // for a String, the allowed values; empty allows any
+	Optional bool     // the argument may be omitted
+	Repeated bool     // for a String, accept one or more values; see [Args.Strings]
 }
 
 func (a Arg) check() error {
@@ -90,26 +90,26 @@ func (a Arg) parse(text string) (any, error) {
 	return nil, fmt.Errorf("%s is %.80q, but must be %s", a.Name, text, want)
 }
 
-// Args holds the arguments of one request, already checked against their
-// [Arg]s. One that was left out reads as its type's zero value.
+// Args holds the validated arguments of one request. Its methods return the zero value
+// for an argument that was omitted or has another type.
 type Args struct{ values map[string]any }
 
-// Has reports whether the argument was given.
+// Has reports whether the request included the named argument.
 func (a Args) Has(name string) bool { return a.values[name] != nil }
 
-// String returns a String argument that is not Repeated.
+// String returns the value of a String argument that is not Repeated.
 func (a Args) String(name string) string { return valueOf[string](a, name) }
 
-// Strings returns a Repeated argument.
+// Strings returns the values of a Repeated argument.
 func (a Args) Strings(name string) []string { return valueOf[[]string](a, name) }
 
-// Int returns an Int argument.
+// Int returns the value of an Int argument.
 func (a Args) Int(name string) int64 { return valueOf[int64](a, name) }
 
-// Float returns a Float argument.
+// Float returns the value of a Float argument.
 func (a Args) Float(name string) float64 { return valueOf[float64](a, name) }
 
-// Bool returns a Bool argument.
+// Bool returns the value of a Bool argument.
 func (a Args) Bool(name string) bool { return valueOf[bool](a, name) }
 
 func valueOf[T any](a Args, name string) T {
@@ -204,7 +204,8 @@ func argsFromWords(c Command, words []string) (Args, error) {
 	return args, args.checkComplete(c)
 }
 
-// putInOrder passes over an optional argument that the next word does not suit.
+// putInOrder assigns positional words to arguments. It skips an optional argument if
+// the next word is not valid for it.
 func (a Args) putInOrder(c Command, words []string) error {
 	var unsuited error
 	for _, arg := range c.Args {

@@ -13,15 +13,17 @@ import (
 	"syscall"
 )
 
-// A Client calls the admin socket of a msgr service or of a Ceph daemon.
-// Each call is a connection of its own, bounded by its ctx.
-// A command that fails yields an [*Error].
+// A Client sends commands to the admin socket of a msgr service or a Ceph daemon. Each
+// request uses a new connection, so a Client needs no closing and is safe for
+// concurrent use. Calls block until the reply arrives or ctx ends. If the command
+// itself fails, the error is an [*Error].
 type Client struct {
-	Path string
+	Path string // the socket's file name
 }
 
-// Call runs the command with this prefix, and decodes its JSON reply into
-// result unless that is nil. args may be nil.
+// Call runs the command with the given prefix, such as "perf dump", and decodes its
+// JSON reply into result. args maps argument names to values. Both args and result may
+// be nil.
 func (c Client) Call(ctx context.Context, prefix string, args map[string]any, result any) error {
 	body, err := c.send(ctx, prefix, args, Compact)
 	if err != nil || result == nil {
@@ -33,7 +35,7 @@ func (c Client) Call(ctx context.Context, prefix string, args map[string]any, re
 	return nil
 }
 
-// Commands returns the commands that the socket offers, without their Run.
+// Commands returns the commands that the server offers. Their Run fields are nil.
 func (c Client) Commands(ctx context.Context) ([]Command, error) {
 	body, err := c.send(ctx, describePrefix, nil, Compact)
 	if err != nil {
@@ -46,7 +48,9 @@ func (c Client) Commands(ctx context.Context) ([]Command, error) {
 	return commands, nil
 }
 
-// Run runs a command as it is typed after `ceph daemon PATH`, and returns the reply.
+// Run runs a command given as command-line words, as they would be typed after "ceph
+// daemon PATH", and returns the raw reply. It first fetches the server's list of
+// commands in order to parse the words.
 func (c Client) Run(ctx context.Context, format Format, words ...string) ([]byte, error) {
 	commands, err := c.Commands(ctx)
 	if err != nil {

@@ -11,20 +11,24 @@ import (
 	"syscall"
 )
 
-// A Func answers one command; its result is encoded as JSON. Several may run
-// at once. It must return soon after ctx ends, which it does after a minute
-// and at [Server.Close]. See [Error] for how a failure is reported.
+// A Func implements a command. Its result is sent to the client as JSON; see [Error]
+// for how errors are sent. It may be called concurrently.
+//
+// ctx ends after one minute, or when the Server is closed, and the Func must then
+// return promptly. A panic is logged and reported to the client.
 type Func func(ctx context.Context, args Args) (any, error)
 
-// A Command is one thing that a [Server] can be asked.
+// A Command is a request that a [Server] can answer.
 type Command struct {
-	Prefix string // its words, such as "config get"
-	Help   string // one line
-	Args   []Arg  // in the order that they are typed
+	Prefix string // the command's name: one or more words, such as "config get"
+	Help   string // a one-line description; if empty, "help" omits the command
+	Args   []Arg  // in positional order
 	Run    Func
 }
 
-// Snapshot makes a Func of a method that returns a copy of some state.
+// Snapshot returns a [Func] that ignores its arguments and replies with the result of
+// dump. dump must be safe for concurrent use, and return data that is not modified
+// afterwards.
 func Snapshot[T any](dump func() T) Func {
 	return func(context.Context, Args) (any, error) { return dump(), nil }
 }

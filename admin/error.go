@@ -9,17 +9,18 @@ import (
 	"syscall"
 )
 
-// An Error is a command's failure, as it crosses the socket. A [Func] chooses
-// the number by returning an Error or wrapping a [syscall.Errno]; any other
-// error is EINVAL.
+// An Error is a failed command as the client sees it: an error number and a message.
+// To choose the number, a [Func] returns an *Error or an error that wraps a
+// [syscall.Errno]. Any other error is reported as EINVAL.
 type Error struct {
 	Errno  syscall.Errno
 	Detail string
 }
 
+// Error returns e.Detail.
 func (e *Error) Error() string { return e.Detail }
 
-// Unwrap returns e.Errno.
+// Unwrap returns e.Errno, so that errors.Is(err, syscall.ENOENT) and the like work.
 func (e *Error) Unwrap() error { return e.Errno }
 
 func errorf(errno syscall.Errno, format string, args ...any) error {

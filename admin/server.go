@@ -1,9 +1,14 @@
-// Package admin serves commands on a Unix socket, and calls them.
+// Package admin implements the admin socket: a Unix socket on which a running service
+// answers commands with JSON.
 //
-// The socket speaks the protocol of a Ceph daemon's, so `ceph daemon`,
-// `ceph daemonperf` and collectd's ceph plugin work with it. A [Server] answers
-// help, version and the perf and counter commands, and whatever [Command]s the
-// service adds.
+// It speaks the same protocol as a Ceph daemon's admin socket, so "ceph daemon", "ceph
+// daemonperf" and collectd's ceph plugin work with it, as does msgrctl. Each
+// connection carries one request and one reply.
+//
+// [Listen] starts a [Server], which answers "help", "version", the "perf" and
+// "counter" commands, and any [Command] that the service adds. A [Client] sends
+// commands to a Server or to a Ceph daemon. There is no authentication beyond the
+// socket file's permissions.
 package admin
 
 import (
@@ -37,17 +42,26 @@ const (
 
 // Options configures a [Server].
 type Options struct {
-	Counters *perfcounters.Registry // what the perf and counter commands show
-	Commands []Command              // the service's own
+	// Counters is the registry that the "perf" and "counter" commands show. It may be nil.
+	Counters *perfcounters.Registry
 
-	// Mode and Group say who may connect, and so run every command.
-	Mode  fs.FileMode // 0600 if zero
-	Group string      // a name or a number; the process's own if empty
+	// Commands are the service's own commands. Each prefix must be unique, and differ
+	// from those of the built-in commands.
+	Commands []Command
 
+	// Mode is the socket file's permissions. Anyone who can connect can run every
+	// command. It defaults to 0600.
+	Mode fs.FileMode
+
+	// Group is the socket file's group, as a name or a number. By default it is left
+	// as the system creates it.
+	Group string
+
+	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 }
 
-// A Server answers on one admin socket, each client on its own goroutine.
+// A Server serves one admin socket. It handles each client on its own goroutine.
 type Server struct {
 	log      *slog.Logger
 	commands table
@@ -71,8 +85,9 @@ func (c *client) drop() {
 	c.cancel()
 }
 
-// Listen creates a socket at path and serves it until Close. It replaces the
-// socket that a crashed process of the same user left, and no other file.
+// Listen creates a Unix socket at path, and serves it in the background until
+// [Server.Close]. If a crashed process of the same user left a socket there, Listen
+// replaces it. Any other file at path, including a socket in use, is an error.
 func Listen(path string, o Options) (*Server, error) {
 	s, err := newServer(o)
 	if err != nil {
@@ -92,9 +107,9 @@ func newServer(o Options) (*Server, error) {
 	return s, s.commands.fill(slices.Concat(basicCommands(&s.commands), perfCommands(o.Counters), o.Commands))
 }
 
-// Close removes the socket, drops the clients and waits for running commands,
-// so a command that ends the service must call it on another goroutine.
-// It may be called again.
+// Close removes the socket file, disconnects the clients, and waits for running
+// commands to return. A command that shuts the service down must therefore call Close
+// from another goroutine. Close may be called more than once.
 func (s *Server) Close() error { return s.close() }
 
 func (s *Server) shutDown() error {
@@ -176,7 +191,7 @@ func (s *Server) answer(ctx context.Context, req request) (body []byte, err erro
 	case <-ctx.Done():
 		return nil, errorf(syscall.EBUSY, "%d earlier requests for %q are still running", runsPerCommand, e.Prefix)
 	}
-	// Looking at a service must not end it.
+	// A bug in a command must not crash the service that is being inspected.
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.log.Error("admin command panicked", "command", e.Prefix, "panic", cause, "stack", string(debug.Stack()))

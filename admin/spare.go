@@ -10,11 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// spareDescriptors is how many clients at once can be served after the process has run out.
+// spareDescriptors is how many clients can be served at once after the process has run
+// out of file descriptors.
 const spareDescriptors = 4
 
-// A spareListener holds a few descriptors back, so that a process which has no
-// others can still be asked why.
+// A spareListener keeps a few file descriptors in reserve, so that a process that has
+// run out can still be diagnosed.
 type spareListener struct {
 	*net.UnixListener
 
@@ -36,7 +37,8 @@ func (l *spareListener) refill() {
 	}
 }
 
-// Accept gives up a spare only for a client that is waiting. Otherwise another listener would take it.
+// Accept frees a spare only when a client is waiting. If it were freed sooner, another
+// listener could take it.
 func (l *spareListener) Accept() (net.Conn, error) {
 	for {
 		conn, err := l.UnixListener.Accept()

@@ -21,10 +21,11 @@ const (
 	exampleRequest = `{"prefix": "help"}`
 )
 
-// A Format is a way to lay out a reply.
+// A Format selects how the JSON of a reply is laid out.
 type Format string
 
-// The formats. A server takes any other as Pretty, but refuses XML.
+// The reply formats: indented, or on one line. A Server rejects Ceph's XML formats,
+// and treats any other value as Pretty.
 const (
 	Pretty  Format = "json-pretty"
 	Compact Format = "json"

@@ -13,11 +13,13 @@ import (
 	"path/filepath"
 )
 
-// Check starts all that the options describe, and closes it again. It returns
-// what would stop a real start, and logs what that would log. logger may be nil.
+// Check does a dry run: it starts everything that the options describe, and closes it
+// again. It returns the error that a real start would, and logs the same warnings.
+// logger defaults to [slog.Default].
 //
-// It is safe beside a running service, because it listens on free ports and on
-// an admin socket of another name. So it does not find that either is in use.
+// Check is safe to run beside a live service, because it substitutes free ports and a
+// temporary name for the admin socket. For the same reason it cannot tell whether the
+// configured ones are in use.
 func (c *Config) Check(ctx context.Context, logger *slog.Logger) error {
 	trial, s := *c, *c.settings
 	trial.settings = &s
@@ -62,7 +64,8 @@ func anyPort(addr string) string {
 	return net.JoinHostPort(host, "0")
 }
 
-// siblingPath has the folder and the length of path, so that it fails where path would.
+// siblingPath returns another path of the same length in the same directory, so that
+// creating a socket there fails for the same reasons.
 func siblingPath(path string) string {
 	dir, name := filepath.Split(path)
 	other := name

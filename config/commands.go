@@ -12,7 +12,7 @@ import (
 	"github.com/asyncmsgr/msgr/messenger"
 )
 
-// A running is a Config with what `config set` has done to it.
+// A running is a Config plus the changes made by "config set".
 type running struct {
 	config    *Config
 	messenger *messenger.Messenger // nil in a router, where nothing can change

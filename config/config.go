@@ -1,9 +1,13 @@
-// Package config reads options from a file, the environment and flags, and
-// makes of them a running messenger with its stack, counters and admin socket.
+// Package config builds a running messenger from a configuration file, environment
+// variables and command-line flags.
 //
-// The file may be a real cluster's ceph.conf, or YAML, TOML or JSON. Where Ceph
-// has an option, its name and meaning are the same here. docs/options.md lists
-// them all.
+// [Load] reads the [Sources] and validates them into a [Config]. [Config.Start] then
+// creates the stack, the messenger, the admin socket and the /metrics endpoint, and
+// returns them as one [Service]. A program that assembles those itself can use
+// [Config.NewStack] and [Config.MessengerOptions] instead.
+//
+// The file may be YAML, TOML, JSON, or an existing cluster's ceph.conf. Options that
+// Ceph also has keep Ceph's names and meanings. docs/options.md lists them all.
 package config
 
 import (
@@ -22,8 +26,8 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma"
 )
 
-// A Config is a checked set of options. It never changes, and is safe for
-// concurrent use.
+// A Config is a validated set of options, created by [Load]. It is immutable, and safe
+// for concurrent use.
 type Config struct {
 	name     string
 	settings *settings
@@ -38,9 +42,12 @@ type Config struct {
 	scope   scope
 }
 
-// Load reads and checks the options, and starts nothing. An
-// unknown option or a bad value is an error that says where it stands. Keys of
-// other programs in the file, Ceph's included, are ignored.
+// Load reads and validates the options from sources. It starts nothing, and does not
+// load keys or certificates.
+//
+// An invalid value, or a key that looks like a misspelled option, is an error that
+// says where it was set. Other keys in the file are ignored, so that the file can be
+// shared with Ceph and other programs; see [Config.Ignored].
 func Load(sources Sources) (*Config, error) {
 	c, err := load(sources)
 	if err != nil {
@@ -76,8 +83,8 @@ func load(sources Sources) (*Config, error) {
 	return c, c.checkStrayKeyrings()
 }
 
-// layered stacks the sources. Viper is given assignments, not values, since
-// its own conversions take 128K for 0 without a word.
+// layered merges the sources by precedence. Viper is given raw assignments, not
+// values, because its own conversions silently read "128K" as 0.
 func (c *Config) layered() (*viper.Viper, error) {
 	v := viper.New()
 	file := map[string]any{}
@@ -156,16 +163,17 @@ func (c *Config) ignored() []string {
 	return keys
 }
 
-// Name returns the entity to be, as TYPE.ID.
+// Name returns the entity name that the process runs as, such as "client.admin".
 func (c *Config) Name() string { return c.name }
 
-// Values returns every option's value in effect, with sizes in bytes and times
-// in seconds. It does not follow a Service's `config set`.
+// Values returns the effective value of every option, by name. Sizes are in bytes,
+// times are in seconds, and secrets are hidden. Changes made later with the admin
+// command "config set" are not reflected.
 func (c *Config) Values() map[string]string { return c.settings.inEffect() }
 
-// MessengerOptions reads the keyring, and returns the options of a Messenger
-// that the caller makes itself. Their Policy is lossy, and Stack is left for
-// [Config.NewStack].
+// MessengerOptions loads the keyring, and returns options for a caller that creates
+// its own Messenger. Their Policy is lossy, with the configured limits. Their Stack is
+// nil; set it from [Config.NewStack].
 func (c *Config) MessengerOptions() (messenger.Options, error) {
 	s := c.settings
 	o := s.messenger
@@ -182,5 +190,5 @@ func (c *Config) MessengerOptions() (messenger.Options, error) {
 	return o, nil
 }
 
-// RDMAOptions returns the ms_async_rdma_ options, whatever ms_type is.
+// RDMAOptions returns the ms_async_rdma_* options, even if ms_type does not select RDMA.
 func (c *Config) RDMAOptions() rdma.Options { return c.settings.rdmaOptions() }

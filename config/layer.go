@@ -107,7 +107,8 @@ func place(path string, e conffile.Entry) string {
 	return path
 }
 
-// isOthersKey finds the plain words key and keyfile where another program has a use of its own for them.
+// isOthersKey reports whether an entry named key or keyfile seems to belong to another
+// program. Both names are common.
 func isOthersKey(name string, e conffile.Entry) bool {
 	placed := !e.Branch && (isEntitySection(e.Section) || strings.EqualFold(e.Section, "global"))
 	return (name == "key" || name == "keyfile" && !placed) && !asksForAuth(name, e)

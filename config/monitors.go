@@ -11,9 +11,9 @@ import (
 	"github.com/asyncmsgr/msgr/config/internal/conffile"
 )
 
-// Monitors returns the monitors' addresses, for [cephmon.Dial]. As in Ceph they
-// are those of mon_host_override, or else of mon_host, or else each mon_addr in
-// the file's mon.ID sections.
+// Monitors returns the addresses of the Ceph monitors, for [cephmon.Dial]. As in Ceph,
+// they come from mon_host_override, or else mon_host, or else the mon_addr in each of
+// the file's mon.ID sections. It returns an error if none of these is set.
 func (c *Config) Monitors() ([]string, error) {
 	list := cmp.Or(c.settings.monHostOverride, c.settings.monHost, monAddrs(c.entries))
 	if list == "" {

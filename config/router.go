@@ -15,17 +15,19 @@ import (
 	"github.com/asyncmsgr/msgr/stack/router"
 )
 
-// A Router is a [router.Server] with its stacks and, where the options ask for
-// them, its admin socket and /metrics.
+// A Router is a running [router.Server] together with its stacks and, if configured,
+// its admin socket and /metrics endpoint.
 type Router struct {
 	server *router.Server
 	parts  parts
 	keys   reloader
 }
 
-// StartRouter runs the router that the ms_router_ options describe, until the
-// caller closes it. ctx bounds the call, and logger may be nil. A router dials
-// its destinations directly and over one link, whatever ms_routers and ms_rails say.
+// StartRouter starts the router that the ms_router_* options describe. The caller must
+// close it. ctx limits only the call, and logger defaults to [slog.Default].
+//
+// The router dials its destinations directly and over a single link: it ignores
+// ms_routers and ms_rails.
 func (c *Config) StartRouter(ctx context.Context, logger *slog.Logger) (*Router, error) {
 	r := new(Router)
 	if err := r.start(ctx, c, logger); err != nil {
@@ -70,8 +72,9 @@ func (r *Router) start(ctx context.Context, c *Config, logger *slog.Logger) (err
 	return r.parts.publish(c, o.Counters, r.server.Diagnose, commands, logger)
 }
 
-// routerDemands returns what sources must show. A keyring alone demands nothing,
-// since a router often shares its file with the services behind it.
+// routerDemands returns the credentials that sources must present. A keyring is not
+// required of them unless ms_router_require_key is set, since a router often shares
+// its file with the services behind it.
 func (c *Config) routerDemands(logger *slog.Logger) (tls *mtls.Credentials, keyring *cephx.Keyring, err error) {
 	s := c.settings
 	if tls, err = s.loadTLS(logger); err != nil {
@@ -92,15 +95,17 @@ func (c *Config) routerDemands(logger *slog.Logger) (tls *mtls.Credentials, keyr
 	return tls, keyring, nil
 }
 
-// ReloadKeyring reads the keyring again, and gives it to [router.Server.SetKeyring].
-// On an error nothing changes.
+// ReloadKeyring reads the keyring again and applies it with
+// [router.Server.SetKeyring], like the admin command "keyring reload". On error the
+// old keys stay in use. It fails if the Router was started without requiring keys.
 func (r *Router) ReloadKeyring() error {
 	_, err := r.keys.reload()
 	return err
 }
 
-// Addr returns the address at which the Router accepts sources.
+// Addr returns the address that the Router listens on.
 func (r *Router) Addr() net.Addr { return r.server.Addr() }
 
-// Close ends every stream, and all of the Router. It may be called again.
+// Close closes every stream and everything else that StartRouter opened. It may be
+// called more than once.
 func (r *Router) Close() error { return r.parts.close() }

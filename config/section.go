@@ -31,8 +31,9 @@ const (
 	entityRank
 )
 
-// rank ignores letter case, but for an ID when the file has the exact one too:
-// to Ceph, client.App and client.app are two entities.
+// rank returns the precedence of a section. Letter case is ignored, except in the ID
+// when the file also has a section that matches exactly: to Ceph, client.App and
+// client.app are different entities.
 func (s scope) rank(section string) int {
 	kind, id, dotted := strings.Cut(section, ".")
 	switch {
@@ -78,14 +79,15 @@ func checkStray(e conffile.Entry, name string, names vocabulary) error {
 	return nil
 }
 
-// mayBeAnothers finds a keyring or key file in a section whose name does not
-// speak for us. Another program may read it from there.
+// mayBeAnothers reports whether e is a keyring or key file in a section that may
+// belong to another program, judging by the section's name.
 func mayBeAnothers(name string, e conffile.Entry) bool {
 	ours := []string{"default", "defaults", "general", "common", "main", "security", "auth", "authentication", "cephx", "ceph", "msgr", "messenger", "ms"}
 	return (name == "keyring" || name == "keyfile") && !slices.Contains(ours, strings.ToLower(e.Section[strings.LastIndex(e.Section, ".")+1:]))
 }
 
-// checkStrayKeyrings refuses such a keyring after all, if it has cephx keys and we would go without any.
+// checkStrayKeyrings rejects a keyring that mayBeAnothers let through, if it holds
+// cephx keys and we would otherwise run without authentication.
 func (c *Config) checkStrayKeyrings() error {
 	if c.settings.allowsCephx() || c.settings.usesTLS() || c.isGiven("auth_service_required") {
 		return nil

@@ -16,28 +16,36 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// A Program is the part of a Service that no option can give.
-// Every field may be left out.
+// A Program holds the parts of a [Service] that come from code instead of
+// configuration. All fields are optional.
 type Program struct {
-	// As in [messenger.Options]. The fields that Policy leaves zero take the
-	// configured limits.
+	// These are passed on to [messenger.Options]. In each Policy returned, limits and
+	// timeouts that are zero are replaced by the configured values.
 	Handler  messenger.Handler
 	OnEvent  func(context.Context, *messenger.Conn, messenger.Event)
 	Policy   func(messenger.Peer) messenger.Policy
 	Admit    func(messenger.Peer) error
 	Findings func() []stack.Finding
 
-	// NewMessenger takes the place of [messenger.New], for a layer that makes its
-	// own Messenger, as package rpc does. The Service closes that layer.
+	// NewMessenger, if set, is called instead of [messenger.New]. It is for libraries
+	// that create and own their Messenger, as package rpc does. It returns the
+	// Messenger and its owner; [Service.Close] closes the owner, which must close the
+	// Messenger.
 	NewMessenger func(messenger.Options) (m *messenger.Messenger, layer io.Closer, err error)
 
-	Commands []admin.Command        // added to the admin socket
-	Counters *perfcounters.Registry // a new one if nil
-	Logger   *slog.Logger           // slog.Default() if nil
+	// Commands are added to the admin socket.
+	Commands []admin.Command
+
+	// Counters is where the Service publishes its counters. It defaults to a new Registry.
+	Counters *perfcounters.Registry
+
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
 }
 
-// A Service is a messenger with its stack and counters and, where the options
-// ask for them, its admin socket and /metrics.
+// A Service is a running Messenger together with its stack, its counters and, if
+// configured, its admin socket and /metrics endpoint. The Service owns them all; close
+// them with [Service.Close].
 type Service struct {
 	Messenger *messenger.Messenger
 	Stack     stack.Stack
@@ -49,8 +57,9 @@ type Service struct {
 	attached   attachedSet
 }
 
-// Start returns a running Service, which the caller must close.
-// It accepts no peer before [Service.Listen] or its Messenger's Listen.
+// Start creates a Service, which the caller must close. The Service can dial at once,
+// but accepts no connections until [Service.Listen] or its Messenger's Listen is
+// called.
 func (c *Config) Start(p Program) (*Service, error) {
 	s := &Service{Counters: cmp.Or(p.Counters, new(perfcounters.Registry)), listenAddr: c.settings.listenAddr()}
 	if err := s.start(c, p); err != nil {
@@ -100,7 +109,9 @@ func (s *Service) start(c *Config, p Program) error {
 	return s.parts.publish(c, s.Counters, s.diagnose, commands, p.Logger)
 }
 
-// Listen accepts peers at public_addr, and returns the address in use.
+// Listen starts accepting connections on public_bind_addr, or on public_addr if that
+// is not set, and returns the bound address. It fails if neither is set. ctx limits
+// only the call.
 func (s *Service) Listen(ctx context.Context) (net.Addr, error) {
 	if s.listenAddr == "" {
 		return nil, errors.New("config: public_addr is not set; give the HOST:PORT to listen on")
@@ -108,17 +119,18 @@ func (s *Service) Listen(ctx context.Context) (net.Addr, error) {
 	return s.Messenger.Listen(ctx, s.listenAddr)
 }
 
-// ReloadKeyring reads the keyring again, and gives it to [messenger.Messenger.SetKeyring].
-// On an error nothing changes.
+// ReloadKeyring reads the keyring again and applies it with
+// [messenger.Messenger.SetKeyring], like the admin command "keyring reload". On error
+// the old keys stay in use. It fails if the Service was started without a keyring.
 func (s *Service) ReloadKeyring() error {
 	_, err := s.keys.reload()
 	return err
 }
 
-// MetricsAddr returns the address that serves /metrics, or nil if there is none.
+// MetricsAddr returns the address that serves /metrics, or nil if metrics_listen is not set.
 func (s *Service) MetricsAddr() net.Addr { return s.parts.metricsAddr }
 
-// Close ends all of the Service. To deliver what is queued, call the
-// Messenger's Shutdown first. It may be called again. It waits for running
-// admin commands, so one of those must call it on another goroutine.
+// Close closes everything that Start opened. To deliver queued messages, call the
+// Messenger's Shutdown first. Close may be called more than once. It waits for running
+// admin commands, so a command must call it from another goroutine.
 func (s *Service) Close() error { return s.parts.close() }

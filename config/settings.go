@@ -21,9 +21,9 @@ import (
 	"github.com/asyncmsgr/msgr/stack/router"
 )
 
-// settings has a typed field for each option. In the other packages' structs a
-// zero means what the option's help says, not "the default"; the methods that
-// hand them out translate.
+// settings has a typed field for each option. It reuses other packages' option
+// structs, but here a zero means what the option's help says, not "use the default".
+// The methods that return those structs convert between the two.
 type settings struct {
 	// The program's own.
 	stacks map[string]StackFunc

@@ -2,33 +2,41 @@ package config
 
 import "github.com/spf13/pflag"
 
-// Sources says where options come from. From weakest to strongest: the built-in
-// defaults, Defaults, File, the environment (ms_type is MSGR_MS_TYPE), and Set.
+// Sources tells [Load] where to read options from. In increasing order of precedence,
+// the sources are the built-in defaults, Defaults, File, the environment, and Set. An
+// option's environment variable is its name in upper case with the prefix MSGR_, such
+// as MSGR_MS_TYPE.
 type Sources struct {
-	// File is YAML, TOML or JSON if its name ends so, and otherwise a
-	// ceph.conf. No file is read if it is empty.
+	// File is the path of the configuration file, if any. It is parsed as YAML, TOML
+	// or JSON if its extension is .yaml, .yml, .toml or .json, and as a ceph.conf
+	// otherwise.
 	File string
 
-	// Name is the entity to be, as TYPE.ID: "client.admin" if empty.
-	// It picks the sections of File that apply.
+	// Name is the entity name to run as, in the form TYPE.ID. It also selects the
+	// sections of File that apply. It defaults to "client.admin".
 	Name string
 
-	// Defaults and Set are KEY=VALUE pairs, of which the last wins.
-	// Defaults are the program's, and Set the user's.
+	// Defaults and Set are lists of KEY=VALUE pairs. Defaults is for the program's own
+	// defaults, and Set for the user's overrides. If a list repeats a key, the last
+	// value wins.
 	Defaults, Set []string
 
-	// Stacks are the program's own, by their names in ms_type.
+	// Stacks adds custom transports, keyed by the name that selects them in ms_type.
 	Stacks map[string]StackFunc
 
-	// Options are the program's own, in a FlagSet that it does not parse. Each
-	// comes from the same sources as ours, and is shown with them. Load sets their
-	// variables. The flag cache-dir is the option cache_dir.
+	// Options declares the program's own options, as flags in a FlagSet that the
+	// program does not parse itself. Load reads them from the same sources as the
+	// built-in options and sets the flags' variables, and the admin socket shows them.
+	// A flag named cache-dir becomes the option cache_dir.
 	Options *pflag.FlagSet
 }
 
-// AddFlags defines --config and --name, which set File and Name, and --set,
-// --stack and --admin-socket, which add to Set, as does a flag for each of
-// Options. A flag or a shorthand that is already defined is left alone.
+// AddFlags defines command-line flags that fill in s when flags is parsed. --config
+// (-c) and --name (-n) set File and Name. --set, --stack, --admin-socket and one flag
+// for each of s.Options append to Set.
+//
+// Set s.Options before calling AddFlags. Flags and shorthands that flags already
+// defines are left as they are.
 func (s *Sources) AddFlags(flags *pflag.FlagSet) {
 	var own pflag.FlagSet
 	own.StringVarP(&s.File, "config", "c", s.File, "read options from `FILE`: ceph.conf, YAML, TOML or JSON")

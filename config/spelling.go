@@ -49,7 +49,8 @@ func (v vocabulary) misspells(name string) bool {
 		if isRunTogether(name, option) {
 			return true
 		}
-		// mds_session_timeout and os_type are a slip from ours, but somebody else's.
+		// mds_session_timeout and os_type are one typo away from our options, but
+		// belong to other programs.
 		if strings.HasPrefix(option, "ms_") && family != "ms" && family != "sm" && (ofDaemon || len(option) < longName) {
 			return false
 		}
@@ -73,7 +74,7 @@ func isRunTogether(name, option string) bool {
 // A name this long is still recognised after two slips.
 const longName = 12
 
-// isSlip reports whether word is a slip of the fingers away from right.
+// isSlip reports whether word could be a typo for right.
 func isSlip(word, right string) bool {
 	slips := 1
 	if len(right) >= longName {

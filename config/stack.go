@@ -17,8 +17,8 @@ import (
 	"github.com/asyncmsgr/msgr/stack/router"
 )
 
-// A StackFunc makes a program's own stack, when ms_type names it. The registry
-// is where the stack may publish counters.
+// A StackFunc creates a custom transport; see [Sources.Stacks]. The stack may publish
+// counters in the registry, which can be nil. The logger is never nil.
 type StackFunc func(*perfcounters.Registry, *slog.Logger) (stack.Stack, error)
 
 const (
@@ -72,9 +72,10 @@ func (s *settings) stackName(field *string, optional bool) value {
 	}, verbatim)
 }
 
-// NewStack returns the stack of ms_type. It is striped over ms_rails and dials
-// through ms_routers if there are any, and has TLS on top if the ms_tls_ options
-// are set. The caller closes it. Either argument may be nil.
+// NewStack creates the stack that ms_type selects, which the caller must close. If the
+// options ask for it, the stack is striped over ms_rails, dials through ms_routers,
+// and is wrapped in TLS, in that order from the inside out. counters and logger may be
+// nil.
 func (c *Config) NewStack(counters *perfcounters.Registry, logger *slog.Logger) (stack.Stack, error) {
 	keyring, _ := c.loadKeyring() // only a router could ask for it; MessengerOptions reports the error
 	l, err := c.newLayers(keyring, counters, logger)
@@ -111,7 +112,7 @@ func (c *Config) newLayers(keyring *cephx.Keyring, counters *perfcounters.Regist
 	return l, nil
 }
 
-// showRouters says which keys to prove to routers, if there are any.
+// showRouters sets the credentials to present to routers, if there are any routers.
 func (l layers) showRouters(keyring *cephx.Keyring) error {
 	if l.routed == nil {
 		return nil

@@ -31,7 +31,8 @@ func (c *Config) warnOfService(log *slog.Logger, keyring *cephx.Keyring) {
 	}
 }
 
-// whyOpen returns "" if the options say, or seem to say, no more than that.
+// whyOpen explains why a listener has no authentication although the configuration
+// suggests that it should. It returns "" if that looks intended.
 func (c *Config) whyOpen(hasKeyring bool) (why, advice string) {
 	const choose = "set auth_service_required to cephx, or to none if that is meant"
 	s := c.settings
@@ -76,8 +77,9 @@ func asksForAuth(name string, e conffile.Entry) bool {
 	return name == "keyring" || strings.HasPrefix(name, "ms_tls_")
 }
 
-// Ignored describes each key of the file that has no effect here, and is not
-// in the section of another entity: "ceph.conf:3: osd_pool_default_size".
+// Ignored lists the keys in the file that have no effect, each with its position, as
+// in "ceph.conf:3: osd_pool_default_size". Keys in other entities' sections are not
+// listed.
 func (c *Config) Ignored() (keys []string) {
 	for _, e := range c.entries {
 		name, where := optionName(e.Key), place(c.path, e)

@@ -6,8 +6,9 @@ import (
 	"time"
 )
 
-// A histogram's first row of buckets spans 0 to 64 ns, and each later row
-// ends at twice the last one's end. A row is cut into equal buckets.
+// A histogram's buckets are arranged in rows. The first row covers 0 to 64 ns, each
+// later row ends at twice the end of the previous one, and each row is divided into
+// buckets of equal width.
 const (
 	// HistogramRows is the number of rows in a [Distribution].
 	HistogramRows = 32
@@ -19,20 +20,22 @@ const (
 	longest      = 1<<(firstRowBits+HistogramRows-1) - 1
 )
 
-// A Histogram is a distribution of latencies, in 2 KiB. From 64 ns to 137 s a
-// bucket is at most an eighth as wide as its values; longer ones go in the last.
+// A Histogram records a distribution of latencies in 2 KiB of memory. From 64 ns to
+// 137 s, its resolution is 12.5% or better. Longer durations are counted in the last
+// bucket.
 //
-// One named x appears in `perf dump` as the average x and the times x_p50,
-// x_p99 and x_p999.
+// A Histogram named x appears in "perf dump" as the average x and the percentiles
+// x_p50, x_p99 and x_p999.
 type Histogram struct {
 	sum     Time
 	buckets [HistogramRows][HistogramColumns]atomic.Uint64
 }
 
-// Observe adds one duration. A negative one counts as 0.
+// Observe records one duration. A negative duration counts as 0.
 func (h *Histogram) Observe(d time.Duration) { h.ObserveN(d, 1) }
 
-// ObserveN adds a sample that stands for n durations.
+// ObserveN records d as if it had been observed n times. Use it when only one in n
+// events is timed.
 func (h *Histogram) ObserveN(d time.Duration, n uint64) {
 	d = max(d, 0)
 	ns := uint64(min(d, longest))
@@ -41,7 +44,7 @@ func (h *Histogram) ObserveN(d time.Duration, n uint64) {
 	h.buckets[row][ns>>widthBits(row)%HistogramColumns].Add(n)
 }
 
-// Load returns all that was ever observed.
+// Load returns a copy of everything ever observed. [Registry.Reset] does not affect it.
 func (h *Histogram) Load() *Distribution {
 	d := new(Distribution)
 	for row := range d.Buckets {
@@ -55,8 +58,8 @@ func (h *Histogram) Load() *Distribution {
 
 func widthBits(row int) int { return firstRowBits - columnBits + max(row-1, 0) }
 
-// BucketRange returns the durations that a bucket holds: from low up to, but
-// not including, high.
+// BucketRange returns the half-open range [low, high) of the durations counted in
+// [Distribution].Buckets[row][col].
 func BucketRange(row, col int) (low, high time.Duration) {
 	if row > 0 {
 		col += HistogramColumns
@@ -65,7 +68,7 @@ func BucketRange(row, col int) (low, high time.Duration) {
 	return time.Duration(col) * width, time.Duration(col+1) * width
 }
 
-// A Distribution is a copy of a [Histogram].
+// A Distribution is a snapshot of a [Histogram].
 type Distribution struct {
 	Sum     time.Duration
 	Buckets [HistogramRows][HistogramColumns]uint64 // see [BucketRange]
@@ -82,8 +85,9 @@ func (d *Distribution) Count() uint64 {
 	return count
 }
 
-// Quantile estimates the duration that the share q (0 to 1) of the
-// observations do not exceed. It is 0 if there are none.
+// Quantile estimates the q-quantile, for q from 0 to 1, by interpolating within a
+// bucket. For example, Quantile(0.99) is the 99th percentile. It returns 0 if d is
+// empty.
 func (d *Distribution) Quantile(q float64) time.Duration {
 	rank := min(max(q, 0), 1) * float64(d.Count())
 	var below uint64
@@ -91,7 +95,7 @@ func (d *Distribution) Quantile(q float64) time.Duration {
 		for col, n := range d.Buckets[row] {
 			if n > 0 && float64(below+n) >= rank {
 				low, high := BucketRange(row, col)
-				if low == 0 { // what lands here took no time: do not invent some
+				if low == 0 { // the first bucket holds zero durations, so do not interpolate
 					return 0
 				}
 				return low + time.Duration(float64(high-low-1)*(rank-float64(below))/float64(n))
@@ -102,7 +106,8 @@ func (d *Distribution) Quantile(q float64) time.Duration {
 	return 0
 }
 
-// Since returns what was observed after an earlier copy of the same Histogram.
+// Since returns the observations made between earlier and d, which must be snapshots
+// of the same Histogram.
 func (d *Distribution) Since(earlier *Distribution) *Distribution {
 	diff := &Distribution{Sum: d.Sum - earlier.Sum}
 	for row := range d.Buckets {

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A Kind says how to read a [Reading].
+// A Kind is the type of a [Reading]. It determines which fields are set.
 type Kind uint8
 
 // The kinds, each with the fields of a Reading that it sets.
@@ -18,7 +18,8 @@ const (
 	KindHistogram             // Count, Sum, Distribution
 )
 
-// A Reading is a Value at one moment.
+// A Reading is the content of a [Value] at one moment. Kind says which of the other
+// fields are set.
 type Reading struct {
 	Kind         Kind
 	Count        uint64
@@ -28,8 +29,8 @@ type Reading struct {
 	Distribution *Distribution
 }
 
-// since takes what had accumulated at a reset off r. A count that is kept
-// elsewhere and has restarted by itself is left whole.
+// since subtracts the reading at the last reset from r. If r is the smaller, its
+// source has restarted by itself, and r is returned unchanged.
 func (r Reading) since(reset Reading) Reading {
 	if r.Kind != reset.Kind || r.Count < reset.Count || r.Kind == KindTime && r.Sum < reset.Sum {
 		return r
@@ -42,8 +43,9 @@ func (r Reading) since(reset Reading) Reading {
 	return r
 }
 
-// A Value is a [*Counter], [*Gauge], [*Time], [*Average] or [*Histogram], one
-// of the function types, or the result of [HighWater.Of], [LowWater.Of] or [Sum].
+// A Value is something that can be published in a [Section]: a [*Counter], [*Gauge],
+// [*Time], [*Average] or [*Histogram]; a [CounterFunc], [GaugeFunc], [FloatFunc] or
+// [TimeFunc]; or the result of [HighWater.Of], [LowWater.Of] or [Sum].
 type Value interface{ read() Reading }
 
 // A mark is a Value that a reset restarts.

@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 )
 
-// A Registry holds the sections that a process publishes. The zero Registry is
-// ready, and a nil one accepts every valid section and publishes none.
-// It is safe for concurrent use.
+// A Registry holds the sections that a process publishes. It is safe for concurrent
+// use. The zero Registry is ready to use. A nil *Registry is valid: it checks the
+// sections added to it, and publishes nothing.
 type Registry struct {
 	mu       sync.Mutex // guards sections; never held while a Value is read
 	sections map[sectionKey]*Registration
@@ -22,7 +22,7 @@ type sectionKey struct{ name, labels string }
 
 func labelsKey(labels map[string]string) string { return fmt.Sprintf("%q", labels) }
 
-// A Registration is a Section in a Registry.
+// A Registration is the handle to a [Section] that has been added to a [Registry].
 type Registration struct {
 	registry *Registry
 	key      sectionKey
@@ -34,7 +34,9 @@ type Registration struct {
 	atReset atomic.Pointer[map[string]Reading]
 }
 
-// Add publishes s until the result's Remove.
+// Add publishes s until [Registration.Remove] is called. It fails if s has no name, if
+// one of its counters is invalid or repeats a name, or if s is [Unnumbered] and a
+// section with the same name and labels exists.
 func (r *Registry) Add(s Section) (*Registration, error) {
 	if err := s.check(); err != nil {
 		return nil, fmt.Errorf("perfcounters: add section %q: %w", s.Name, err)
@@ -68,11 +70,13 @@ func (r *Registry) Add(s Section) (*Registration, error) {
 	return g, nil
 }
 
-// Name returns the section's name, with its instance and number if it has them.
+// Name returns the name that the section is published under, including any instance
+// and number.
 func (g *Registration) Name() string { return g.key.name }
 
-// Remove withdraws the section and frees its name. It may be called again, and
-// on nil. A snapshot that is under way may still read the section's values.
+// Remove unpublishes the section and frees its name. It may be called more than once,
+// and on a nil Registration. A snapshot already in progress may still read the
+// section's values.
 func (g *Registration) Remove() {
 	if g == nil {
 		return
@@ -99,9 +103,12 @@ func (r *Registry) registrations() []*Registration {
 	return all
 }
 
-// Reset makes the counters, times, averages and histograms of the named
-// section read from zero, and restarts its marks. Gauges stay as they are.
-// It reports whether there is such a section.
+// Reset makes the named section's counters, times, averages and histograms read as
+// zero from now on, and restarts its high- and low-water marks. Gauges are not
+// affected. It reports whether the section exists.
+//
+// Except for the marks, the values themselves do not change: the Registry records a
+// baseline, and subtracts it from later readings.
 func (r *Registry) Reset(section string) (found bool) {
 	for _, g := range r.registrations() {
 		if g.Name() == section {
@@ -112,7 +119,7 @@ func (r *Registry) Reset(section string) (found bool) {
 	return found
 }
 
-// ResetAll resets every section.
+// ResetAll is like [Registry.Reset] for every section.
 func (r *Registry) ResetAll() {
 	for _, g := range r.registrations() {
 		g.reset()

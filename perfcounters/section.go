@@ -9,20 +9,20 @@ import (
 	"github.com/asyncmsgr/msgr/internal/percentile"
 )
 
-// A Unit says what a count or a level is of.
+// A Unit is the unit of a counter or gauge.
 type Unit uint8
 
-// The units that Ceph's schema knows.
+// The units, which are those of Ceph's "perf schema".
 const (
 	None Unit = iota
 	Bytes
 )
 
-// A Priority says how much an operator wants to see a counter.
-// `ceph daemonperf` shows those from Interesting up.
+// A Priority ranks a counter's importance to an operator. "ceph daemonperf" shows
+// counters of priority [Interesting] and above.
 type Priority uint8
 
-// Ceph's priorities.
+// The priorities, with Ceph's values.
 const (
 	Debug         Priority = 0
 	Uninteresting Priority = 2
@@ -33,48 +33,54 @@ const (
 
 const longestNick = 4
 
-// A Desc describes one published value.
+// A Desc names and describes one published value.
 type Desc struct {
-	Name        string
+	Name        string // required, and unique within its Section
 	Description string
-	Nick        string // the column's title in `ceph daemonperf`; at most 4 characters
+	Nick        string // the column heading in "ceph daemonperf"; at most 4 characters
 	Unit        Unit
 	Priority    Priority
-	Value       Value
+	Value       Value // required
 }
 
-// A Numbering says how a Section shares its name with others.
+// A Numbering says what [Registry.Add] does when several sections have the same name
+// and labels.
 type Numbering uint8
 
 const (
-	// Unnumbered refuses a name that is taken, unless the labels differ.
+	// Unnumbered makes a duplicate an error. It is the default.
 	Unnumbered Numbering = iota
-	// Numbered takes the first free one of Name-0, Name-1, ...
+	// Numbered uses the first free name among Name-0, Name-1, and so on.
 	Numbered
-	// NumberedIfTaken takes the first free one of Name, Name-1, ...
+	// NumberedIfTaken uses the first free name among Name, Name-1, Name-2, and so on.
 	NumberedIfTaken
 )
 
-// A Section is a named set of values.
+// A Section is a named group of values, which Ceph calls a logger.
 type Section struct {
-	Name      string // such as "AsyncMessenger::Worker"
+	// Name is required. An example is "AsyncMessenger::Worker".
+	Name string
+
+	// Numbering says how to handle other sections with the same name.
 	Numbering Numbering
 
-	// Instance tells apart a fixed set of sections of one kind, such as one for
-	// each method of a service. The section is shown as Name-Instance, in
-	// `perf dump` too. In Prometheus they share their metrics' names.
+	// Instance distinguishes a fixed set of sections of the same kind, such as one for
+	// each method of a service. The section is published as Name-Instance and, unlike
+	// one with Labels, appears in "perf dump". In Prometheus all instances share the
+	// same metric names.
 	Instance string
 
-	// Labels tell apart sections of one name, such as one for each peer.
-	// A section with labels appears in `counter dump` and Prometheus, and not
-	// in `perf dump`, whose readers cannot cope with sets that come and go.
+	// Labels distinguish sections of the same name that come and go, such as one for
+	// each peer. A section with labels appears in "counter dump" and Prometheus, but
+	// not in "perf dump", whose consumers expect a fixed set.
 	Labels map[string]string
 
+	// Counters lists the section's values, in the order in which they are shown.
 	Counters []Desc
 
-	// Dynamic, if set, gives further counters each time the section is read.
-	// One that is not valid, or whose name is taken, is left out. collectd
-	// must be restarted when a new one appears.
+	// Dynamic, if set, is called each time the section is read, from any goroutine,
+	// and returns additional counters. Invalid counters and duplicate names are
+	// skipped. collectd sees a new counter only after it is restarted.
 	Dynamic func() []Desc
 }
 

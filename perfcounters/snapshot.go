@@ -2,22 +2,23 @@ package perfcounters
 
 import "maps"
 
-// A Snapshot is one section at one moment. Its values are read one after
-// another, so they agree with each other only at rest.
+// A Snapshot holds the values of one section. They are read one after another, not
+// atomically, so they may be inconsistent with each other while they are being
+// updated.
 type Snapshot struct {
-	Name    string // with its instance and number, if it has them
-	Family  string // the name without them
+	Name    string // the published name, including any instance and number
+	Family  string // the Section's Name, without instance or number
 	Labels  map[string]string
 	Samples []Sample // in the order of Section.Counters
 }
 
-// A Sample is one value, as it has moved since the last reset.
+// A Sample is one value's description and its reading, relative to the last [Registry.Reset].
 type Sample struct {
 	Desc
 	Reading
 }
 
-// Snapshot reads every section, in order of name and number.
+// Snapshot reads every section, and returns them sorted by name, instance, number and labels.
 func (r *Registry) Snapshot() []Snapshot {
 	var all []Snapshot
 	for _, g := range r.registrations() {
@@ -44,7 +45,8 @@ func (g *Registration) sample(d Desc) Sample {
 	return Sample{d, now}
 }
 
-// Read returns one value of a section without labels, as Snapshot would.
+// Read returns the reading of one counter, as [Registry.Snapshot] would report it.
+// section is the published name. Sections with labels are not searched.
 func (r *Registry) Read(section, counter string) (reading Reading, found bool) {
 	if r == nil {
 		return Reading{}, false

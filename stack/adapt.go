@@ -8,9 +8,12 @@ import (
 
 const adaptedReadSize = 32 << 10
 
-// Adapt makes a Socket of a stream connection. Reads take their memory from
-// pool, and name is what [Socket.Status] gives as the stack and the provider.
-// Deadlines must work on c, and a read that has timed out must leave it whole.
+// Adapt turns a stream connection into a [Socket], which takes ownership of c.
+// ReadBuffers allocates from pool, which may be nil. name is reported as both
+// [Status.Stack] and [Status.Provider].
+//
+// c must support deadlines, and must remain usable after a read times out. The
+// Socket's TryWriteBuffers always writes nothing, and its Alloc always fails.
 func Adapt(c net.Conn, name string, pool *Pool) Socket {
 	return &adapted{Conn: c, name: name, pool: pool}
 }

@@ -5,32 +5,40 @@ import (
 	"sync/atomic"
 )
 
-// A Buffer is a run of bytes, either borrowed (good until the call that
-// received it returns) or counted (good until its last Release).
-// The zero Buffer is empty and borrowed.
+// A Buffer is a byte slice together with its ownership. There are two kinds:
+//
+//   - A borrowed Buffer, made by [Borrow], is valid only until the function that it
+//     was passed to returns. To keep it longer, call [Buffer.Retain].
+//   - A counted Buffer is reference-counted, and is valid until its last
+//     [Buffer.Release], when its memory is reused.
+//
+// Copying a Buffer value does not add a reference. Retain and Release are safe for
+// concurrent use. The zero Buffer is empty and borrowed.
 type Buffer struct {
-	// Four words at most, or the compiler keeps no Buffer in registers.
+	// The compiler keeps a struct in registers only if it has at most four words.
 	bytes []byte
 	loan  *loan // nil if borrowed
 }
 
-// Borrow wraps p, which stays the caller's.
+// Borrow returns a borrowed Buffer that refers to p, without copying. The caller keeps
+// ownership of p.
 func Borrow(p []byte) Buffer { return Buffer{bytes: p} }
 
-// Bytes returns the Buffer's memory, not a copy.
+// Bytes returns the underlying memory, not a copy. The slice is valid only as long as b is.
 func (b Buffer) Bytes() []byte { return b.bytes }
 
-// Len returns the number of bytes.
+// Len returns the number of bytes in b.
 func (b Buffer) Len() int { return len(b.bytes) }
 
-// Slice returns bytes i to j. The result shares b's reference: release one of the two.
+// Slice returns the Buffer for b.Bytes()[i:j]. It does not add a reference, so release
+// either b or the result, not both.
 func (b Buffer) Slice(i, j int) Buffer {
 	b.bytes = b.bytes[i:j:j]
 	return b
 }
 
-// Owner returns whom the memory goes back to, or nil if b is borrowed.
-// A stack knows its own registered memory by it.
+// Owner returns the [Owner] of b's memory, or nil if b is borrowed. A transport can
+// use it to recognize memory that it allocated.
 func (b Buffer) Owner() Owner {
 	if b.loan == nil {
 		return nil
@@ -38,8 +46,10 @@ func (b Buffer) Owner() Owner {
 	return b.loan.owner
 }
 
-// Retain returns a counted Buffer with a reference of its own. It copies a
-// borrowed Buffer; [Pool.Retain] does so without allocating.
+// Retain returns a counted Buffer with the same contents, which the caller must
+// release. If b is counted, Retain adds a reference. If b is borrowed, it copies the
+// bytes to newly allocated memory; [Pool.Retain] avoids that allocation. Retain panics
+// if it finds that b has already been fully released.
 func (b Buffer) Retain() Buffer {
 	if b.loan == nil {
 		return new(Block).Lend(bytes.Clone(b.bytes), collected{})
@@ -51,18 +61,19 @@ func (b Buffer) Retain() Buffer {
 	return b
 }
 
-// Release drops one reference, and does nothing to a borrowed Buffer.
-// One too many is a bug, and panics unless the memory was reused several times since.
+// Release drops one reference to a counted Buffer, and does nothing to a borrowed one.
+// Releasing too often is a bug. It panics when detected, but can go unnoticed once the
+// memory has been reused.
 func (b Buffer) Release() {
 	if b.loan != nil {
 		b.loan.release()
 	}
 }
 
-// Buffers is a byte string in pieces.
+// Buffers is a sequence of bytes stored in several pieces, like [net.Buffers].
 type Buffers []Buffer
 
-// Len returns the number of bytes in all pieces.
+// Len returns the total number of bytes in all pieces.
 func (bs Buffers) Len() int {
 	n := 0
 	for i := range bs {
@@ -71,7 +82,7 @@ func (bs Buffers) Len() int {
 	return n
 }
 
-// AppendTo appends a copy of the bytes to dst.
+// AppendTo appends the bytes of all pieces to dst and returns the extended slice.
 func (bs Buffers) AppendTo(dst []byte) []byte {
 	for i := range bs {
 		dst = append(dst, bs[i].bytes...)
@@ -79,17 +90,19 @@ func (bs Buffers) AppendTo(dst []byte) []byte {
 	return dst
 }
 
-// Release releases every piece.
+// Release calls [Buffer.Release] on every piece.
 func (bs Buffers) Release() {
 	for i := range bs {
 		bs[i].Release()
 	}
 }
 
-// A Block counts the references to one piece of memory. A pool embeds one in
-// each chunk. The zero Block is ready to lend.
+// A Block holds the reference count for one piece of memory. It is needed only to
+// write an allocator of counted Buffers, which keeps one Block with each piece. The
+// zero Block is ready to use, and must not be copied after first use.
 type Block struct {
-	// Loans take turns, so that a stale Buffer seldom finds its own in use again.
+	// Successive loans use different counters, so that a late Release of an old Buffer
+	// usually panics instead of freeing the current one.
 	loans  [4]loan
 	latest uint8
 }
@@ -99,14 +112,16 @@ type loan struct {
 	owner      Owner
 }
 
-// An Owner gets memory back at its last Release.
+// An Owner is the allocator's handle on the memory of a counted [Buffer].
 type Owner interface {
-	// Recycle runs on any goroutine, and must not block.
+	// Recycle is called by the last Release, after which the memory may be reused. It
+	// can be called on any goroutine, and must not block.
 	Recycle()
 }
 
-// Lend returns p as a counted Buffer with one reference.
-// It panics if the Block is still lent.
+// Lend returns p as a counted Buffer with one reference. The last Release calls
+// owner.Recycle. Lend panics if the Buffer from the previous call has not been fully
+// released.
 func (b *Block) Lend(p []byte, owner Owner) Buffer {
 	if b.loans[b.latest].references.Load() != 0 {
 		panic("stack: Lend of a Block that is still lent")

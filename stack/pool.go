@@ -14,9 +14,12 @@ const (
 	classCount        = (largestClassBits-smallestClassBits)*classesPerDouble + 1
 )
 
-// A Pool recycles counted Buffers of heap memory. What lies unused in it goes
-// to the garbage collector. The zero Pool is ready, and safe for concurrent use.
-// A nil *Pool allocates every time.
+// A Pool allocates counted Buffers from the Go heap, and reuses their memory once they
+// are released. As with [sync.Pool], the garbage collector frees memory that stays
+// unused.
+//
+// The zero Pool is ready to use, and is safe for concurrent use. A nil *Pool is valid,
+// and allocates new memory for every call.
 type Pool struct {
 	classes [classCount]sync.Pool
 }
@@ -32,7 +35,8 @@ func (p *pooled) Recycle() { p.home.Put(p) }
 // Size tells the messenger how much memory a slice of this Buffer keeps alive.
 func (p *pooled) Size() int { return len(p.memory) }
 
-// Alloc returns a counted Buffer of n bytes, whose contents are undefined.
+// Alloc returns a counted Buffer of n bytes, which the caller must release. The memory
+// is not zeroed.
 func (p *Pool) Alloc(n int) Buffer {
 	if p == nil || n > 1<<largestClassBits {
 		return new(Block).Lend(make([]byte, n), collected{})
@@ -45,7 +49,7 @@ func (p *Pool) Alloc(n int) Buffer {
 	return item.block.Lend(item.memory[:n:n], item)
 }
 
-// Retain is [Buffer.Retain] that copies a borrowed Buffer into the pool's memory.
+// Retain is like [Buffer.Retain], but copies a borrowed Buffer into memory from the pool.
 func (p *Pool) Retain(b Buffer) Buffer {
 	if b.loan != nil {
 		return b.Retain()

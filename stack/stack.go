@@ -1,7 +1,18 @@
-// Package stack is the seam between the messenger and a transport.
+// Package stack defines the interface between the messenger and a transport, and the
+// buffers that pass between them.
 //
-// A transport implements [Stack], [Listener] and [Socket], and proves itself
-// with stacktest. One built on a plain [net.Conn] gets its Socket from [Adapt].
+// A transport implements [Stack], [Listener] and [Socket]. It carries reliable byte
+// streams and knows nothing about messages. Package posix is the TCP transport and
+// package rdma the RDMA one; mtls, rails and router each wrap another Stack. To write
+// your own, wrap a [net.Conn] with [Adapt] or implement Socket directly, and check the
+// result with package stacktest.
+//
+// Data is passed as [Buffer] values, so that a transport can lend its own memory to
+// the application instead of copying it. The ownership rules given there apply equally
+// to the application, the messenger and the transport.
+//
+// The remaining types report on a transport: [Status] describes one socket, and a
+// [Finding] explains why traffic has stopped.
 package stack
 
 import (
@@ -10,73 +21,97 @@ import (
 	"net"
 )
 
-// A Stack makes sockets. A ctx bounds the call, not the life of its result.
-// Its methods are safe for concurrent use.
+// A Stack is a transport: it dials and listens for sockets. Its methods are safe for
+// concurrent use. A context limits only the call that it is passed to; cancelling it
+// later does not affect the Socket or Listener returned.
 type Stack interface {
+	// Dial connects to addr. The format of addr is up to the Stack; the bundled ones
+	// take HOST:PORT.
 	Dial(ctx context.Context, addr string) (Socket, error)
+
+	// Listen starts accepting connections on addr.
 	Listen(ctx context.Context, addr string) (Listener, error)
 
-	// Close ends the stack's listeners and sockets, and waits for its
-	// goroutines. Later calls of Dial and Listen fail with [net.ErrClosed].
+	// Close closes all of the Stack's listeners and sockets, and waits for its
+	// goroutines to exit. Later calls to Dial and Listen fail with [net.ErrClosed].
 	Close() error
 }
 
-// A SecureStack is a Stack that may prove who its peers are.
+// SecureStack is an optional interface for a [Stack] that authenticates its peers and
+// encrypts their traffic. The messenger and package rpc use it to tell whether
+// connections are protected without cephx.
 type SecureStack interface {
-	// Secure reports whether every socket is encrypted, and has an Identity in its [Status].
+	// Secure reports whether every socket of the Stack is encrypted and has the peer's
+	// authenticated name in [Status.Identity].
 	Secure() bool
 }
 
-// ErrUntrusted is in the error of a dial or a socket if either end did not
-// accept the other's certificate or key. Another attempt would fail too.
+// ErrUntrusted is wrapped by the error from a dial, read or write when either end
+// rejected the other's certificate or key. Retrying does not help until the
+// credentials change.
 var ErrUntrusted = errors.New("not trusted")
 
-// A Listener yields sockets whose transport handshake is over. A peer that
-// stalls in its handshake delays no other.
+// A Listener accepts incoming sockets. It returns only sockets whose transport
+// handshake has finished, and a peer that stalls in its handshake must not delay other
+// peers.
 type Listener interface {
-	// Accept fails with [net.ErrClosed] after Close. Any other error is
-	// passing, and the caller may try again.
+	// Accept waits for the next socket. After Close it fails with [net.ErrClosed]. Any
+	// other error is temporary, and the caller may call Accept again.
 	Accept() (Socket, error)
+
+	// Addr returns the address being listened on.
 	Addr() net.Addr
 
-	// Close leaves accepted sockets open.
+	// Close stops listening and unblocks Accept. Sockets that were already accepted stay open.
 	Close() error
 }
 
-// A Socket is a reliable byte stream. Deadlines and Close apply to the Buffers
-// methods as they do to Read and Write, and calls of both kinds may be mixed.
-// Close never waits for the peer; bytes already written are still delivered.
+// A Socket is a reliable, ordered byte stream: a [net.Conn] with extra methods that
+// avoid copying.
+//
+// Calls to Read and Write may be mixed with calls to the Buffers methods, and
+// deadlines and Close apply to both. Close does not wait for the peer, but bytes
+// already written are still delivered.
 type Socket interface {
 	net.Conn
 
-	// ReadBuffers waits for one byte, then appends up to limit bytes to dst.
-	// It appends or fails, never both. The caller releases what was appended,
-	// at any time, also after Close. Holding Buffers never stops the stream:
-	// a socket with nothing left to lend returns copies.
+	// ReadBuffers blocks until at least one byte is available, then appends up to
+	// limit bytes to dst and returns the result. limit must be positive. If it returns
+	// an error, it has appended nothing.
+	//
+	// The caller owns the appended Buffers and must release them, which it may do at
+	// any time, even after Close. Holding them never stalls the stream: a socket that
+	// has no more memory to lend returns copies instead.
 	ReadBuffers(dst Buffers, limit int) (Buffers, error)
 
-	// WriteBuffers returns once the socket has taken all of src, or n bytes of
-	// it and an error. The caller keeps its references, and src is unchanged.
-	// The socket retains a counted Buffer for as long as a device or the peer
-	// may read it.
+	// WriteBuffers blocks until the socket has accepted all of src, or fails after
+	// accepting n bytes. It does not modify src, and the caller must still release its
+	// own references.
+	//
+	// Borrowed memory may be reused as soon as the call returns. The socket may retain
+	// a counted Buffer for as long as a device or the peer needs to read it, so do not
+	// modify one after writing it.
 	WriteBuffers(src Buffers) (n int64, err error)
 
-	// TryWriteBuffers is WriteBuffers that never waits: it takes as much of
-	// src as there is room for, which is no error. A socket that cannot tell
-	// whether it would wait takes nothing.
+	// TryWriteBuffers is like WriteBuffers but never blocks. It accepts as much of src
+	// as there is room for, and a short write is not an error. A socket that cannot
+	// tell whether it would block returns 0, nil.
 	TryWriteBuffers(src Buffers) (n int64, err error)
 
-	// Alloc returns n bytes that this socket's peer, and no other, can read
-	// with no copy by the sender. It never waits; ok is false when the socket
-	// has no such memory. The Buffer is good on any socket until its last
-	// Release, also after Close.
+	// Alloc returns a counted Buffer of n bytes that this socket can send without
+	// copying, because its peer (and no other) can read the memory directly. It does
+	// not wait for memory to become free: ok is false if the socket has none.
+	//
+	// The caller must release the Buffer. Until then it stays valid, even after Close,
+	// and may be written to any socket.
 	Alloc(n int) (b Buffer, ok bool)
 
-	// Status describes the socket. It answers while reads and writes are stuck.
+	// Status describes the socket. It must not block, even while reads and writes are stalled.
 	Status() Status
 }
 
-// NetListener makes l a [net.Listener], for servers such as net/http and gRPC.
+// NetListener adapts l to [net.Listener], so that servers such as net/http and gRPC
+// can run on any Stack.
 func NetListener(l Listener) net.Listener { return netListener{l} }
 
 type netListener struct{ Listener }

@@ -1,5 +1,6 @@
-// Package accept runs a listener through passing failures, such as a process
-// that has run out of descriptors.
+// Package accept is the accept loop that the listeners share. It survives temporary
+// errors, such as running out of file descriptors, by backing off, and logs each
+// episode once.
 package accept
 
 import (

@@ -116,7 +116,7 @@ func (l *Login) Answer(challenge []byte) ([]byte, error) {
 
 // Finish implements Exchange.
 func (l *Login) Finish(globalID uint64, payload []byte) (Session, error) {
-	// Our half of the challenge is all that makes this handshake differ from a recorded one.
+	// Without our half of the challenge, a recorded handshake could be replayed to us.
 	if !l.answered {
 		return Session{}, errors.New("a grant with no challenge before it")
 	}

@@ -1,5 +1,11 @@
-// Package auth is Ceph's authentication, without frames or sockets: keys, the
-// two ciphers, and the payloads that a dialer and a listener exchange.
+// Package auth implements cephx, Ceph's authentication protocol, without any I/O:
+// keys, keyring files, the two ciphers, and the payloads that a dialer and a listener
+// exchange.
+//
+// In a [Login], the listener sends a [Challenge], the dialer proves that it holds the
+// entity's key, and the listener returns a session key encrypted under that key. A
+// Ceph monitor also returns tickets, which an [Authorizer] later presents to other
+// daemons. The caller carries the payloads in its own frames.
 package auth
 
 import (

@@ -13,7 +13,8 @@ import (
 	"github.com/asyncmsgr/msgr/internal/denc"
 )
 
-// A usage keeps what was sealed for one purpose from serving another. Only aes256k heeds it.
+// A usage is mixed into the key, so that data sealed for one purpose cannot be used
+// for another. Only aes256k uses it.
 type usage uint32
 
 const (

@@ -43,8 +43,9 @@ func NewChallenge() Challenge { return Challenge{randomU64() | 1} } // Ceph take
 // Payload returns what to send to the dialer.
 func (c Challenge) Payload() []byte { return denc.AppendU64([]byte{1}, c.nonce) }
 
-// Grant checks the dialer's answer against its key, and returns a fresh session
-// and the payload that gives it to the dialer. The ticket in it admits to nothing.
+// Grant checks the dialer's answer against key, and returns a new session and the
+// payload that delivers it. The ticket in the payload is a placeholder that grants
+// nothing.
 func (c Challenge) Grant(key Key, answer []byte, secure bool) (Session, []byte, error) {
 	d := denc.NewDecoder(answer)
 	if op := d.U16(); op != opGetSessionKey {

@@ -1,5 +1,6 @@
-// Package callcount counts the calls of package rpc, in one section for each
-// method. It stands apart so that the list of all counters can be made without gRPC.
+// Package callcount holds the per-method call counters of package rpc, and publishes
+// one section for each method. It is separate from rpc so that the list of all
+// counters can be generated without importing gRPC.
 package callcount
 
 import (
@@ -34,7 +35,7 @@ var codeNames = [...]string{
 
 const unknownCode = 2
 
-// A Method counts the calls of one.
+// A Method holds the counters of one RPC method.
 type Method struct {
 	calls   perfcounters.Counter
 	ended   [len(codeNames)]perfcounters.Counter
@@ -95,7 +96,8 @@ func (s *Set) Of(name string) *Method {
 	return s.ofLocked(name)
 }
 
-// OfAny is Of for names that may be without number. Past its bounds, they count as Other.
+// OfAny is like Of, for names from an unbounded set. Past mostMethods names, or for an
+// overlong one, it returns the counters of Other.
 func (s *Set) OfAny(name string) *Method {
 	if known, ok := s.byName.Load(name); ok {
 		return known.(*Method)

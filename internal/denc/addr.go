@@ -22,8 +22,8 @@ const (
 	familyIPv6, sizeIPv6 = 10, 28
 )
 
-// An Addr is where an entity is, and which run of it. An invalid AddrPort is
-// Ceph's blank address.
+// An Addr is an entity's network address, plus a nonce that distinguishes one run of
+// the process from another. An invalid AddrPort is Ceph's blank address.
 type Addr struct {
 	Kind, Nonce uint32
 	AddrPort    netip.AddrPort

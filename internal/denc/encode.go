@@ -1,5 +1,7 @@
-// Package denc reads and writes Ceph's encodings: little-endian integers,
-// length-prefixed strings, versioned envelopes, entity names and addresses.
+// Package denc reads and writes Ceph's binary encodings: little-endian integers,
+// length-prefixed strings, versioned envelopes, entity names and addresses. Encoders
+// append to a byte slice. A [Decoder] checks every length against its input and keeps
+// the first error, so it is safe on untrusted data.
 package denc
 
 import (

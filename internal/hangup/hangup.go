@@ -1,4 +1,5 @@
-// Package hangup makes SIGHUP reload a program's keyring.
+// Package hangup reloads a program's keyring on SIGHUP. It is for the commands only:
+// the library never installs signal handlers.
 package hangup
 
 import (

@@ -1,9 +1,10 @@
-// Package hostname tries each address of a host name, for as much of a
-// connection's set-up as the caller likes.
+// Package hostname tries each address of a host name in turn, retrying not just the
+// TCP connect but as much of the connection's set-up as the caller chooses.
 //
-// The name itself goes down through the stacks, since TLS checks it and a
-// router resolves it elsewhere. Only the stack that dials TCP looks it up, in
-// [Pick]; the context tells it which address is next.
+// The name is passed down through the stacks unchanged, because TLS verifies it and a
+// router resolves it remotely. [Each] puts the state of the search in the context. The
+// stack that finally dials TCP calls [Pick], which resolves the name once and returns
+// the address to try on this attempt.
 package hostname
 
 import (
@@ -20,11 +21,12 @@ import (
 type Search struct {
 	Addr string // HOST:PORT; anything else is tried once
 
-	// Patience is the most time for each address but the last: 3 s if zero.
-	// One gets less if the context's deadline would leave the others too little.
+	// Patience limits the time for each address but the last, and defaults to 3 s. An
+	// address gets less if the context's deadline would leave too little for the
+	// others.
 	Patience time.Duration
 
-	// Known is tried alone, if the name has it among its addresses.
+	// Known, if it is among the name's addresses, is the only one tried.
 	Known netip.AddrPort
 
 	found   []netip.AddrPort // nil until a stack asks
@@ -42,9 +44,9 @@ func searchFor(ctx context.Context, addr string) *Search {
 	return nil
 }
 
-// Each calls try until it succeeds, once for each address. try must dial s.Addr
-// with the context that it is given, and from one goroutine at a time. Inside
-// another search for the same name, there is only that one's present address.
+// Each calls try once for each address of s.Addr, until it succeeds. try must dial
+// s.Addr with the context that it is given, from one goroutine at a time. Inside
+// another search for the same name, Each tries only that search's current address.
 func Each(ctx context.Context, s Search, try func(context.Context) error) error {
 	if searchFor(ctx, s.Addr) != nil {
 		return try(ctx)
@@ -76,7 +78,8 @@ func (s *Search) attempt(ctx context.Context, try func(context.Context) error) e
 	return err
 }
 
-// Pick returns the IP:PORT to dial for addr, or outside a search, addr.
+// Pick returns the IP:PORT to dial for addr in the current search. Outside a search it
+// returns addr.
 func Pick(ctx context.Context, addr string) (_ string, err error) {
 	s := searchFor(ctx, addr)
 	if s == nil || !IsName(addr) {

@@ -1,4 +1,7 @@
-// Package keyset is a keyring as handshakes use it: parsed, and never changed.
+// Package keyset holds an immutable, parsed copy of a keyring, which handshakes can
+// share without a lock; a reload replaces the whole [Set]. It also implements the HMAC
+// challenge and response by which a peer proves that it holds an entity's current or
+// pending key.
 package keyset
 
 import (
@@ -15,8 +18,8 @@ import (
 // A Set gives each entity's key, and after it the pending key if there is one.
 type Set map[string][]auth.Key
 
-// Of copies the keys that keyring has now. A pending key that is damaged is
-// left out and named in the error, and the Set is good even so.
+// Of copies the keys in keyring. A malformed pending key is skipped and reported in
+// damage; the Set is usable regardless.
 func Of(keyring *cephx.Keyring) (set Set, damage error) {
 	set = Set{}
 	for _, entity := range keyring.Entities() {
@@ -34,8 +37,8 @@ func Of(keyring *cephx.Keyring) (set Set, damage error) {
 	return set, damage
 }
 
-// Replacement is Of for a keyring that is to replace one in use. It refuses
-// what a file looks like while it is being written.
+// Replacement is like Of, for a keyring that will replace one in use. It rejects an
+// empty or damaged keyring, which may be a file that is still being written.
 func Replacement(keyring *cephx.Keyring) (Set, error) {
 	if keyring == nil || len(keyring.Entities()) == 0 {
 		return nil, errors.New("the new keyring has no keys, so the old one stays; to admit nobody, stop the service")
@@ -55,8 +58,9 @@ func (s Set) Own(name denc.Entity) (denc.Entity, []auth.Key) {
 	return name, s[name.String()]
 }
 
-// Prove returns a proof of each of the entity's keys, one after the other.
-// challenge must be fresh, and begin with words that say what it is for.
+// Prove returns the concatenated proofs for each of the entity's keys. challenge must
+// be fresh, and begin with a label for its purpose, so that a proof cannot be reused
+// elsewhere.
 func (s Set) Prove(entity string, challenge []byte) (proofs []byte) {
 	for _, key := range s[entity] {
 		proofs = append(proofs, key.Sign(challenge)...)

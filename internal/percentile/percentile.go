@@ -1,4 +1,5 @@
-// Package percentile lists what every exporter publishes beside a histogram.
+// Package percentile lists the percentiles that are published for every histogram, so
+// that the admin socket and go-metrics use the same ones under the same names.
 package percentile
 
 // A Percentile is one published quantile.

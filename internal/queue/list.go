@@ -1,5 +1,6 @@
-// Package queue has a ring and a linked list.
-// Neither allocates for an item, and neither has a lock.
+// Package queue provides two queues for the data path: [Ring], a growable FIFO that
+// reuses its slots, and [List], an intrusive linked list ordered by rank. Neither
+// allocates for each item, and neither is safe for concurrent use.
 package queue
 
 import (

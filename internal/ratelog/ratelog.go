@@ -1,4 +1,6 @@
-// Package ratelog keeps a peer from filling the log.
+// Package ratelog limits the rate of warnings that a peer can trigger, so that it
+// cannot flood the log. Each kind of warning is logged at most once per [Interval],
+// with a count of those suppressed.
 package ratelog
 
 import (

@@ -16,9 +16,9 @@ const (
 	pausePerLoss = 256
 )
 
-// An account weighs the time that spinning saves against the time it wastes.
-// Once overdrawn it closes for a pause, then opens for a trial. Each failed
-// trial makes the pause longer, and filling the account starts it afresh.
+// An account weighs the time that spinning saves against the time that it wastes. When
+// the balance goes negative, spinning stops for a pause and is then tried again. Each
+// failure lengthens the pause, and a full balance resets it.
 type account struct {
 	balance, full time.Duration
 	pause         time.Duration

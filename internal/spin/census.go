@@ -2,15 +2,18 @@ package spin
 
 import "runtime/metrics"
 
-// censusWindow is how many counts in a row a call must outlast to be taken for blocked.
+// censusWindow is how many consecutive counts a system call must span to be considered
+// blocked.
 const censusWindow = 64
 
-// A census asks the runtime how busy it is. That takes locks, so it is for once a turn.
+// A census asks the runtime how many processors are busy. That takes runtime locks, so
+// it is done once a turn.
 type census struct {
 	samples [3]metrics.Sample
 
-	// A system call or cgo call keeps its processor unless it blocks, and the
-	// runtime counts both kinds as one. The fewest seen lately are the blocked.
+	// A system call or cgo call occupies a processor unless it blocks, but the runtime
+	// counts both kinds together. The recent minimum of that count estimates the
+	// blocked ones.
 	blocked, fewest uint64
 	left            int // counts until fewest takes the place of blocked
 }

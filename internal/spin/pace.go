@@ -6,15 +6,16 @@ const (
 	// roundWaits is how many waits are timed together.
 	roundWaits = 8
 
-	// dear is a spin long enough to ask whether it gains anything.
+	// dear is the length from which a spin is expensive enough to test whether it helps.
 	dear = 5 * saved
 
-	// A trial lasts so many rounds at most, and then the usual pace is measured
-	// again. Each that holds to its end makes the next longer.
+	// A trial's term is the most rounds that it lasts before the usual pace is
+	// measured again. Each trial that succeeds for its whole term makes the next one
+	// longer.
 	firstTerm, termGrowth, lastTerm = 16, 4, 1024
 
-	// After a trial that failed comes a pause, of so many times its last round.
-	// Each failure makes the next pause longer.
+	// A failed trial is followed by a rest, measured in multiples of its last round.
+	// Each failure makes the next rest longer.
 	firstRest, restGrowth, lastRest = 64, 8, 512
 	longestRest                     = 30 * time.Second
 )
@@ -28,14 +29,17 @@ const (
 	patient               // spin for as long as the answers take
 )
 
-// A pace tells whether another manner would serve better than the usual one.
-// What a sleep costs differs a hundredfold between machines, so it finds out by
-// trial, from how quickly the waits follow each other.
+// A pace finds out whether another manner of waiting would be better than the usual
+// one. The cost of a sleep varies a hundredfold between machines, so it experiments.
+// It times rounds of roundWaits waits; shorter rounds mean faster traffic.
 //
-// If spins are dear, it tries sleeping, and keeps to that unless the pace falls
-// by a sixth. It does not fall where messages come at a rate of their own.
-// If spins are too short to find anything, it tries long ones, and keeps to them
-// while the pace is a quarter better. That is where each message waits for the last.
+// If spins succeed but are long, it tries sleeping instead, and keeps to that unless
+// the rate of waits falls by a sixth. The rate does not fall when messages arrive on
+// their own schedule.
+//
+// If spins usually find nothing, it tries longer ones, and keeps to them while rounds
+// are a quarter shorter. That happens when each message waits for the reply to the
+// last.
 type pace struct {
 	manner manner
 	reach  time.Duration // of a patient spin
@@ -50,7 +54,8 @@ type pace struct {
 	// turn. Cores are short then, and long spins would make that worse.
 	displaced int
 
-	// This trial. Rounds quicker than par add to lead, and it ends when that is used up.
+	// The current trial. A round shorter than par adds to lead, and a longer one
+	// subtracts. The trial fails when lead is negative.
 	par, lead    time.Duration
 	rounds, term int
 
@@ -77,8 +82,8 @@ func (p *pace) wait(now, limit time.Duration) {
 	p.waits++
 }
 
-// found notes a spin that ended its wait. On a shared core the time was another
-// thread's, and sleeping would keep the two there.
+// found records a successful spin. On a shared core its time is not counted: another
+// thread was using it, and sleeping would keep both on that core.
 func (p *pace) found(after time.Duration, sharedCore bool) {
 	p.displaced = 0
 	if p.caught++; !sharedCore {

@@ -1,9 +1,11 @@
-// Package spin polls for a moment before a goroutine sleeps, for as long as
-// that pays. Sleeping and waking cost more than a short round trip does, but
-// a spinner takes a core, and may take it from the very peer that it awaits.
+// Package spin decides whether, and for how long, a goroutine should busy-poll before
+// it sleeps. Sleeping and waking cost more than a short round trip, but spinning
+// occupies a core, possibly the one that the peer needs to reply.
 //
-// A brief spin pays if it usually finds something (account.go). Trials show
-// where none, or a long one, serves better (pace.go).
+// A [Spinner] adapts by measuring. It keeps an account of the time that brief spins
+// save and waste, and pauses spinning when they lose (account.go). It also runs trials
+// of not spinning and of spinning longer, and keeps whichever makes traffic faster
+// (pace.go). It backs off when processors are scarce (census.go, quota.go).
 package spin
 
 import (
@@ -19,25 +21,29 @@ import (
 const DefaultLimit = 200 * time.Microsecond
 
 const (
-	// brief outlasts the waking of a peer that sleeps, on an ordinary machine.
+	// brief is the usual spin. On an ordinary machine it is longer than a sleeping
+	// peer takes to wake.
 	brief = DefaultLimit
 
 	// soleWaits is how many waits in a row must be for one source before it
 	// gets to spin. With more sources busy, a core is better spent on them.
 	soleWaits = 8
 
-	// The thread offers its core to others this often. An offer delays whatever
-	// comes meanwhile, so they are rarer until one is taken, which shows by its length.
+	// A spinning thread yields its core every yieldAlone. Once a yield lasts
+	// takenYield, which shows that another thread ran, it yields every yieldShared.
+	// Yielding delays anything that arrives meanwhile, so it is kept rare on an
+	// unshared core.
 	yieldAlone  = 10 * time.Microsecond
 	yieldShared = 2 * time.Microsecond
 	takenYield  = 3 * time.Microsecond
 
-	// turn is how long spinning may keep a goroutine out of the scheduler.
-	// While it runs, it may be that no thread serves the process's timers and
-	// other sockets: the runtime would step in only after 10 ms.
+	// turn is how long a goroutine may spin without entering the scheduler. Meanwhile
+	// there may be no thread serving the process's timers and other sockets, and the
+	// runtime would preempt it only after 10 ms.
 	turn = time.Millisecond
 
-	// One turn that ends with every processor busy is chance. This many are not.
+	// crowdedTurns is how many turns in a row must end with every processor busy
+	// before the spinner sleeps. Once may be chance.
 	crowdedTurns = 3
 )
 
@@ -102,8 +108,8 @@ func (s *Spinner) Spin(source uint64, poll func() bool) bool {
 	reach := min(s.limit, brief)
 	found, now := s.pollUntil(start, start+reach, poll)
 	if now-start > reach {
-		// Also if found: then another thread had the core meanwhile, and
-		// a sleeper would have been woken sooner.
+		// This is a loss even if poll succeeded: another thread had the core
+		// meanwhile, and a sleeper would have been woken sooner.
 		s.account.lose(now, now-start)
 		s.pace.missed(now - start)
 	} else if found {
@@ -116,7 +122,8 @@ func (s *Spinner) Spin(source uint64, poll func() bool) bool {
 // pollUntil returns when poll is true, the deadline has passed, or the turn is over.
 func (s *Spinner) pollUntil(now, deadline time.Duration, poll func() bool) (found bool, ended time.Duration) {
 	for yielded := now; ; {
-		// Not only at the start, when a goroutine that was just woken is often still running.
+		// Check on every pass. At the start alone, a goroutine that was just woken
+		// would often still be running.
 		if !s.inTurn(now) {
 			s.turnEnds = 0
 			return false, now
@@ -148,9 +155,9 @@ func (s *Spinner) sole(source uint64) bool {
 	return s.streak.Load() >= soleWaits || s.streak.Add(1) >= soleWaits
 }
 
-// inTurn reports whether spinning may go on. Turns end in a sleep only while no
-// other processor is free to serve the process's sockets and timers. Sleeping
-// has a price: the kernel tends to wake a thread on the core of its peer.
+// inTurn reports whether spinning may continue, and starts a new turn when one ends.
+// It forces a sleep only while no other processor is free to serve the process's
+// sockets and timers, because the kernel tends to wake a sleeper on its peer's core.
 func (s *Spinner) inTurn(now time.Duration) bool {
 	if now < s.turnEnds {
 		return true

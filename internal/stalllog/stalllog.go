@@ -1,4 +1,6 @@
-// Package stalllog turns repeated diagnoses into few log lines.
+// Package stalllog turns periodic diagnoses into log lines. It compares each list of
+// findings with the earlier ones, and logs once when a stall begins and once when it
+// clears.
 package stalllog
 
 import (
@@ -20,8 +22,8 @@ const (
 // A Log writes one line when a stall is found, and one when it has cleared.
 // It is for one goroutine.
 type Log struct {
-	// Began and Ended, if set, are told too. Ended reports whether the stall
-	// went away only because its connection did, some time after since.
+	// Began and Ended, if set, are called along with each log line. Ended reports
+	// whether the stall ended only because its connection closed after since.
 	Began func(f stack.Finding)
 	Ended func(f stack.Finding, since time.Time, lasted time.Duration) (withConn bool)
 

@@ -1,4 +1,6 @@
-// Package version says which msgr is built into this program.
+// Package version reports which version of msgr is built into the program. It reads
+// the build information that the go command records, so it needs no linker flags, and
+// works when msgr is a dependency.
 package version
 
 import (

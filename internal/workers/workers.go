@@ -1,5 +1,5 @@
-// Package workers has the one rule for ms_async_op_threads, which the messenger
-// and the RDMA stack both follow.
+// Package workers defines the default and the limit for ms_async_op_threads, so that
+// the messenger and the RDMA stack use the same number of workers.
 package workers
 
 import "runtime"

@@ -1,6 +1,7 @@
-// Package gometrics joins perf counters to github.com/rcrowley/go-metrics, in
-// both directions. Values are read through when they are asked for: nothing is
-// copied in the background, and no goroutine is started.
+// Package gometrics bridges perf counters and github.com/rcrowley/go-metrics. [Export]
+// makes perf counters visible in a go-metrics registry, and [Import] does the reverse.
+// Values are read on demand: nothing is copied in the background, and no goroutine is
+// started.
 package gometrics
 
 import (
@@ -15,7 +16,7 @@ import (
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
 
-// Views is the set of metrics that [Export] has put in a host's registry.
+// Views is the set of metrics that [Export] has registered. It is safe for concurrent use.
 type Views struct {
 	from *perfcounters.Registry
 	to   metrics.Registry
@@ -24,10 +25,12 @@ type Views struct {
 	registered map[string]bool
 }
 
-// Export registers a read-only view of each counter that has no labels, as
-// SECTION.NAME. Times are in seconds. An average is NAME.avgcount and NAME.sum,
-// and a histogram is also NAME_p50, NAME_p99 and NAME_p999.
-// If a name is taken, it registers nothing.
+// Export registers, in to, a read-only metric named SECTION.NAME for each counter in
+// from. Sections with labels are skipped. If any name is already taken, Export
+// registers nothing and returns an error.
+//
+// Times are in seconds. An average becomes NAME.avgcount and NAME.sum. A histogram
+// becomes those two, plus NAME_p50, NAME_p99 and NAME_p999.
 func Export(from *perfcounters.Registry, to metrics.Registry) (*Views, error) {
 	v := &Views{from: from, to: to, registered: make(map[string]bool)}
 	if err := v.Refresh(); err != nil {
@@ -37,8 +40,9 @@ func Export(from *perfcounters.Registry, to metrics.Registry) (*Views, error) {
 	return v, nil
 }
 
-// Refresh follows the sections that were added or removed since Export.
-// Values need no refreshing.
+// Refresh registers and unregisters metrics to match the sections added or removed
+// since [Export] or the last Refresh. The values of existing metrics are always
+// current, and need no Refresh.
 func (v *Views) Refresh() error {
 	wanted := make(map[string]any)
 	for _, section := range v.from.Snapshot() {
@@ -54,7 +58,7 @@ func (v *Views) Refresh() error {
 	return v.replace(wanted)
 }
 
-// Remove takes the views out of the host's registry.
+// Remove unregisters all of the exported metrics.
 func (v *Views) Remove() { _ = v.replace(nil) } // only registering can fail
 
 func (v *Views) replace(wanted map[string]any) error {

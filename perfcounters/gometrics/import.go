@@ -11,12 +11,16 @@ import (
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
 
-// Import publishes a host's metrics, present and future, as one section.
+// Import publishes the metrics in from, including those registered later, as one
+// section of to. Remove the returned Registration to undo it. Metrics are converted as
+// follows:
 //
-// A Counter can fall, so it is a gauge, as is a Gauge. A Meter is NAME_count and
-// NAME_rate1. A Histogram is NAME_count and its sample's NAME_mean, NAME_p50,
-// NAME_p99 and NAME_p999. A Timer has all of these, in seconds. Health checks
-// and the views of [Export] are left out.
+//   - A Counter or Gauge becomes a gauge, since a go-metrics Counter can decrease.
+//   - A Meter becomes NAME_count and NAME_rate1.
+//   - A Histogram becomes NAME_count, NAME_mean, NAME_p50, NAME_p99 and NAME_p999.
+//   - A Timer becomes all of these, with times in seconds.
+//
+// Health checks and metrics created by [Export] are skipped.
 func Import(from metrics.Registry, to *perfcounters.Registry, section string) (*perfcounters.Registration, error) {
 	return to.Add(perfcounters.Section{Name: section, Dynamic: func() []perfcounters.Desc {
 		var descs []perfcounters.Desc

@@ -1,6 +1,9 @@
-// Package prom exports perf counters and stall findings to Prometheus.
+// Package prom exports perf counters and stall findings to Prometheus. Use
+// [NewCollector] to add them to a Prometheus registry that the service already has, or
+// [Listen] to serve /metrics on a port of its own.
 //
-// The counter msgr_recv_messages of the section AsyncMessenger::Worker-0 becomes
+// Names are converted to Prometheus conventions. For example, the counter
+// msgr_recv_messages in the section AsyncMessenger::Worker-0 becomes
 //
 //	msgr_worker_recv_messages_total{section="AsyncMessenger::Worker-0"}
 package prom
@@ -17,19 +20,24 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// Options says what to export.
+// Options selects what to export. All fields are optional.
 type Options struct {
+	// Counters is the registry whose sections are exported.
 	Counters *perfcounters.Registry
 
-	// Findings, if set, gives the stalls that are going on, as a messenger's
-	// Diagnose does. They become msgr_stalls and msgr_stall_age_seconds.
+	// Findings is called at each scrape for the current stalls; pass a messenger's
+	// Diagnose method. They are exported, by cause, as msgr_stalls and
+	// msgr_stall_age_seconds.
 	Findings func() []stack.Finding
 
-	Logger *slog.Logger // for [Listen]
+	// Logger receives the errors of the server that [Listen] starts. It defaults to
+	// [slog.Default].
+	Logger *slog.Logger
 }
 
-// NewCollector returns a collector for a service's own Prometheus registry.
-// It reads at each scrape, and follows sections as they come and go.
+// NewCollector returns a collector to register with a Prometheus registry. It reads
+// the counters at each scrape, so it picks up sections as they are added and removed.
+// Because its set of metrics can change, it is an unchecked collector.
 func NewCollector(o Options) prometheus.Collector { return &collector{o} }
 
 type collector struct{ Options }

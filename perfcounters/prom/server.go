@@ -26,15 +26,16 @@ const (
 	writeTimeout  = 2 * scrapeTimeout
 )
 
-// A Server answers GET /metrics, with no TLS and no authentication.
+// A Server is an HTTP server for GET /metrics. It has no TLS and no authentication.
 type Server struct {
 	addr    net.Addr
 	http    *http.Server
 	serving sync.WaitGroup
 }
 
-// Listen serves [NewCollector]'s metrics, and the process's and the Go
-// runtime's, on addr (HOST:PORT) until Close.
+// Listen serves /metrics on addr (HOST:PORT) in the background until [Server.Close].
+// It exports the metrics of [NewCollector], along with the standard process and Go
+// runtime metrics.
 func Listen(addr string, o Options) (*Server, error) {
 	l, err := net.Listen("tcp", addr)
 	if err != nil {
@@ -71,10 +72,10 @@ func newHTTPServer(o Options) *http.Server {
 	}
 }
 
-// Addr returns the address listened on.
+// Addr returns the address that the Server listens on.
 func (s *Server) Addr() net.Addr { return s.addr }
 
-// Close stops listening and drops the connections. It may be called again.
+// Close stops listening and closes all connections. It may be called more than once.
 func (s *Server) Close() error {
 	err := s.http.Close()
 	s.serving.Wait()

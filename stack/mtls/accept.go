@@ -21,7 +21,8 @@ func (s *Stack) accept(ctx context.Context, plain stack.Socket) stack.Socket {
 	}
 }
 
-// A failed socket is closed, and has only its addresses and the reason to give.
+// A failed socket stands for a failed handshake. It is already closed, and reports
+// only its addresses and the error.
 type failed struct {
 	stack.Socket
 	err error

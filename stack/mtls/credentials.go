@@ -11,19 +11,24 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// Credentials are our certificate, and whom we trust. They are safe for concurrent use.
+// Credentials hold this end's certificate and the authorities that it trusts. Create
+// them with [FromFiles] or [FromConfig]. They are safe for concurrent use.
 type Credentials struct {
 	config func() *tls.Config // the present one, which nobody changes
 	names  []string           // see Files.Names
 	memory stack.Pool
 }
 
-// FromConfig returns Credentials that use a copy of config in both roles.
+// FromConfig returns Credentials that use a copy of config for both dialing and
+// listening. config must provide a certificate.
 //
-// Whatever config says, the version is 1.3, a listener requires and verifies a
-// certificate, and no session is resumed. ClientCAs defaults to RootCAs, and
-// ServerName to the host that is dialled. The standard checks may be turned off
-// only for a VerifyConnection or VerifyPeerCertificate, as SPIFFE's libraries do.
+// Regardless of config, only TLS 1.3 is used, a listener requires and verifies a
+// client certificate, and sessions are never resumed. ClientCAs defaults to RootCAs,
+// and ServerName defaults to the host being dialed.
+//
+// InsecureSkipVerify and [tls.RequireAnyClientCert] are allowed only together with
+// VerifyConnection or VerifyPeerCertificate, which is how SPIFFE libraries use them.
+// Without either, the first is an error and the second is overridden.
 func FromConfig(config *tls.Config) (*Credentials, error) {
 	switch {
 	case config == nil || len(config.Certificates) == 0 && config.GetCertificate == nil && config.GetClientCertificate == nil && config.GetConfigForClient == nil:
@@ -78,11 +83,13 @@ func (c *Credentials) forDialer(host string) *tls.Config {
 	config := strict(c.config())
 	config.ServerName = cmp.Or(config.ServerName, host, "localhost")
 	if config.GetClientCertificate == nil && len(config.Certificates) == 1 {
-		// crypto/tls would withhold one of an unknown authority, and the listener then say that we have none.
+		// crypto/tls would not send a certificate whose authority the listener does
+		// not list, and the listener would then report a missing certificate instead
+		// of an untrusted one.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &config.Certificates[0], nil }
 	}
 	if len(c.names) > 0 {
-		// crypto/tls checks the chain only together with one host name.
+		// crypto/tls verifies the chain against a single host name, so do both checks here.
 		config.InsecureSkipVerify = true
 		config.VerifyConnection = func(state tls.ConnectionState) error { return c.verifyListener(config, state.PeerCertificates) }
 	}
@@ -103,7 +110,7 @@ func (c *Credentials) verifyListener(config *tls.Config, chain []*x509.Certifica
 	return nil
 }
 
-// identity is never empty for a certificate that names anything.
+// identity returns the name that a certificate stands for, or "" if it has none.
 func identity(leaf *x509.Certificate) string {
 	switch {
 	case len(leaf.URIs) > 0:

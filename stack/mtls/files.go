@@ -16,22 +16,28 @@ import (
 	"github.com/asyncmsgr/msgr/internal/ratelog"
 )
 
-// Files names the PEM files of Credentials. Two of them may be one file.
+// Files names the PEM files that [FromFiles] reads. Cert, Key and CA are required, and
+// may name the same file.
 type Files struct {
-	Cert string // our certificate, followed by any intermediate ones
-	Key  string // its private key
-	CA   string // the authorities whose certificates we trust
+	Cert string // this end's certificate, followed by any intermediates
+	Key  string // its private key, without a passphrase
+	CA   string // the certificate authorities to trust
 
-	// Names are what a listener's certificate may have in place of the host
-	// that was dialled: DNS names, or identities such as a SPIFFE ID.
+	// Names lists DNS names or identities, such as SPIFFE IDs, that Dial accepts in a
+	// server's certificate in addition to the host being dialed. It does not restrict
+	// which clients a listener accepts.
 	Names []string
 
-	// Logger is told of files that are unfit for use. The default is slog.Default().
+	// Logger receives warnings about unusable files and expired certificates. It
+	// defaults to [slog.Default].
 	Logger *slog.Logger
 }
 
-// FromFiles returns Credentials that read the files now, and for each handshake.
-// While they are unfit for use, as when only one of a pair is new, the last good ones stay.
+// FromFiles returns Credentials loaded from files, or an error if the files are unusable.
+//
+// The files are read again for every handshake, so certificates can be rotated without
+// a restart. While they are unusable, for example when the certificate has been
+// replaced but its key has not, the last good set stays in use.
 func FromFiles(files Files) (*Credentials, error) {
 	w := &watched{files: files}
 	w.files.Logger = cmp.Or(files.Logger, slog.Default())
@@ -47,7 +53,8 @@ type watched struct {
 	warnings ratelog.Limiter
 }
 
-// A version is told from the next by its text: times and sizes miss a quick change.
+// A version is one reading of the files. Changes are detected by content, since
+// modification times and sizes can miss a quick rewrite.
 type version struct {
 	cert, key, ca []byte
 	config        *tls.Config

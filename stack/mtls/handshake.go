@@ -13,14 +13,20 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// Client starts TLS on a socket that was dialled to addr, for a protocol that
-// begins without. It takes plain over, and closes it on failure.
+// Client runs the client side of a TLS handshake on an existing socket, and returns
+// the encrypted socket. It is for protocols that start in plain text and then upgrade;
+// most programs use [New] instead.
+//
+// addr is the address that was dialed, whose host the server's certificate must match.
+// Client takes ownership of plain, and closes it on failure. It blocks until the
+// handshake finishes or ctx ends.
 func (c *Credentials) Client(ctx context.Context, plain stack.Socket, addr string) (stack.Socket, error) {
 	host, _, _ := net.SplitHostPort(addr) // a path has none
 	return c.handshake(ctx, plain, tls.Client, c.forDialer(host))
 }
 
-// Server is Client for a socket that was accepted.
+// Server is like [Credentials.Client], but runs the server side of the handshake on an
+// accepted socket.
 func (c *Credentials) Server(ctx context.Context, plain stack.Socket) (stack.Socket, error) {
 	config, err := c.forListener()
 	if err != nil {
@@ -45,7 +51,8 @@ func (c *Credentials) handshake(ctx context.Context, plain stack.Socket, role fu
 	defer plain.Close()
 	defer s.wire.unread.Release()
 	if header, ok := errors.AsType[tls.RecordHeaderError](err); ok && header.Conn != nil {
-		// crypto/tls leaves without a word, but a messenger can tell its user from this what we speak.
+		// crypto/tls sends nothing here. An alert lets a plain messenger report that
+		// this end uses TLS.
 		const protocolVersionAlert = "\x15\x03\x03\x00\x02\x02\x46"
 		_, _ = plain.Write([]byte(protocolVersionAlert))
 		err = fmt.Errorf("the peer does not speak TLS, and began with %+q; set ms_tls_cert, ms_tls_key and ms_tls_ca at both ends or at neither",
@@ -56,7 +63,7 @@ func (c *Credentials) handshake(ctx context.Context, plain stack.Socket, role fu
 	return nil, fmt.Errorf("mtls: %w", explain(err, config))
 }
 
-// explain adds to a refusal, ours or the peer's, whose it is and what to do.
+// explain wraps a rejection in stack.ErrUntrusted, and adds which end rejected and what to do.
 func explain(err error, config *tls.Config) error {
 	if refused, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return fmt.Errorf("%w: the certificate of %.200q: %w; %s", stack.ErrUntrusted, identity(refused.UnverifiedCertificates[0]), refused.Err, remedy(refused.Err))

@@ -12,7 +12,7 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// linger is how long the records that a closed socket has taken may take to leave.
+// linger is how long a closed socket keeps trying to send the records that it has accepted.
 const linger = 5 * time.Second
 
 var errClosed = fmt.Errorf("mtls: %w", net.ErrClosed)
@@ -27,15 +27,15 @@ type socket struct {
 
 	reading sync.Mutex // held for a whole read; guards the next three, and the wire's input
 	drained bool       // all input has been decrypted and read
-	heard   bool       // there has been some
-	readErr error      // for good
+	heard   bool       // some plain text has been read
+	readErr error      // permanent
 
 	writing sync.Mutex      // held for a whole write; guards the next
 	vector  [1]stack.Buffer // for the plain socket, without an allocation
 
 	mu       sync.Mutex // guards the rest
 	changed  sync.Cond
-	busy     bool // someone is sealing records, or passing them on
+	busy     bool // records are being encrypted, or written to the plain socket
 	writeErr error
 	deadline time.Time // for writes; the plain socket has none, since a record must leave whole
 }
@@ -43,7 +43,8 @@ type socket struct {
 func (s *socket) LocalAddr() net.Addr  { return s.plain.LocalAddr() }
 func (s *socket) RemoteAddr() net.Addr { return s.plain.RemoteAddr() }
 
-// Alloc has no memory to give: plain text must stay out of the peer's and the device's reach.
+// Alloc always fails: plain text must not be placed in memory that the peer or a
+// device can read.
 func (s *socket) Alloc(int) (stack.Buffer, bool) { return stack.Buffer{}, false }
 
 func (s *socket) Status() stack.Status {
@@ -96,7 +97,7 @@ func (s *socket) Close() error {
 	return nil
 }
 
-// hangUp says goodbye, if there is room for that, and closes the plain socket.
+// hangUp sends close_notify if that needs no wait, and closes the plain socket.
 func (s *socket) hangUp() {
 	_ = s.tls.CloseWrite() // it writes to memory
 	goodbye := s.wire.take()

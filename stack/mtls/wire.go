@@ -12,9 +12,10 @@ import (
 // largestRead keeps a piece in the core's cache until its reader has used it.
 const largestRead = 256 << 10
 
-// A wire is what crypto/tls takes for the network. After the handshake it is
-// only memory, and never waits. So the socket can pass many records in one
-// system call, and a timeout, which would break a tls.Conn, never reaches it.
+// A wire is the net.Conn that crypto/tls runs on. During the handshake it passes reads
+// and writes to the plain socket. Afterwards it only reads and writes memory, and
+// never blocks. The socket can thus move many records in one system call, and a write
+// timeout, which would break a tls.Conn, never reaches it.
 type wire struct {
 	stack.Socket
 	memory  *stack.Pool
@@ -31,7 +32,8 @@ type wire struct {
 	expected int // the room to start with
 }
 
-// errEmpty leaves a tls.Conn whole, because it is a temporary net.Error.
+// errEmpty tells crypto/tls that no input is buffered. As a temporary net.Error, it
+// leaves the tls.Conn usable.
 var errEmpty = os.ErrDeadlineExceeded
 
 func (w *wire) Read(p []byte) (int, error) {
@@ -52,7 +54,8 @@ func (w *wire) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// SetWriteDeadline keeps crypto/tls from setting one for its goodbye.
+// SetWriteDeadline does nothing, so that crypto/tls cannot set a deadline for its
+// close_notify.
 func (w *wire) SetWriteDeadline(time.Time) error { return nil }
 
 // fill waits for more bytes to decrypt.

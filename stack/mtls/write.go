@@ -34,6 +34,9 @@ func (s *socket) TryWriteBuffers(src stack.Buffers) (int64, error) {
 	return s.write(src, false)
 }
 
+// write encrypts src in batches of up to largestSeal, and passes each to the plain
+// socket. An encrypted record must be sent whole, so a batch counts as written once it
+// is encrypted. Deadlines apply only to the wait for the previous batch.
 func (s *socket) write(src stack.Buffers, wait bool) (n int64, err error) {
 	text := cursor{rest: src}
 	for left, queued := src.Len(), false; left > 0 || queued && wait || n == 0; {
@@ -55,7 +58,7 @@ func (s *socket) write(src stack.Buffers, wait bool) (n int64, err error) {
 	return n, nil
 }
 
-// acquire makes the socket busy, once the records before have left.
+// acquire waits until the previous batch has been written, and marks the socket busy.
 func (s *socket) acquire(wait bool) (acquired bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -88,7 +91,7 @@ func (s *socket) wake() {
 	s.changed.Broadcast()
 }
 
-// release ends what acquire began, and returns err. An error is for good.
+// release undoes acquire, and returns err. A non-nil err fails all later writes.
 func (s *socket) release(err error) error {
 	s.mu.Lock()
 	s.busy, s.writeErr = false, err
@@ -101,8 +104,9 @@ func (s *socket) release(err error) error {
 	return err
 }
 
-// pass gives records to the plain socket, and releases both them and s.
-// What it has no room for is left to a goroutine, which ends with that socket.
+// pass writes records to the plain socket, then releases them and calls s.release. If
+// the plain socket is full, a goroutine finishes the job; it ends at the latest when
+// that socket closes.
 func (s *socket) pass(records stack.Buffer) (queued bool, err error) {
 	s.vector[0] = records
 	n, err := s.plain.TryWriteBuffers(s.vector[:])

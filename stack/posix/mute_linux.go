@@ -2,16 +2,16 @@ package posix
 
 import "golang.org/x/sys/unix"
 
-// mute keeps arrivals from waking the runtime's poller, whose thread
-// would take a core from the spinning reader or from its peer. Linux still
-// gives a read that does not wait whatever is there.
+// mute raises SO_RCVLOWAT while the reader spins, so that arriving data does not wake
+// the runtime's poller thread, which would take a core from the reader or its peer. On
+// Linux a non-blocking read ignores the mark.
 func (r *reader) mute(fd uintptr) {
 	if !r.muted {
 		r.muted = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, largestRead) == nil
 	}
 }
 
-// unmute must come before the reader sleeps.
+// unmute restores SO_RCVLOWAT. The reader must call it before it sleeps.
 func (r *reader) unmute(fd uintptr) error {
 	err := unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, 1)
 	r.muted = err != nil

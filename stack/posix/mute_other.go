@@ -2,7 +2,7 @@
 
 package posix
 
-// Elsewhere a low-water mark holds back reads too.
+// On other systems SO_RCVLOWAT also holds back non-blocking reads, so it is not used.
 
 func (*reader) mute(uintptr)         {}
 func (*reader) unmute(uintptr) error { return nil }

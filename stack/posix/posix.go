@@ -1,4 +1,11 @@
-// Package posix is the TCP stack, on IPv4 and IPv6.
+// Package posix implements [stack.Stack] over TCP, on IPv4 and IPv6. It is the
+// messenger's default transport, and corresponds to Ceph's ms_type=async+posix.
+//
+// Sockets rely on the Go runtime's network poller for blocking and deadlines, but make
+// their own system calls. A write of many buffers is a single vectored call, and
+// ReadBuffers holds pooled memory only while it reads, so an idle socket has no
+// buffer. To cut latency, a reader may busy-poll briefly before it sleeps; see
+// [Options.Polling].
 package posix
 
 import (
@@ -23,30 +30,33 @@ import (
 
 // Options configures a Stack. The zero value suits most programs.
 type Options struct {
-	// Polling is how long a reader may poll before it sleeps: 200 µs if
-	// zero, not at all if negative. Only the reader of a stack's one busy
-	// socket polls, and only while that shortens its waits.
+	// Polling is the longest that a reader busy-polls before it sleeps. It defaults to
+	// 200 µs; a negative value disables polling. A reader polls only while its socket
+	// is the Stack's only busy one, and only while polling is measured to shorten its
+	// waits.
 	Polling time.Duration
 
-	// Nagle lets the kernel hold back small writes. It turns TCP_NODELAY off.
+	// Nagle enables Nagle's algorithm, which lets the kernel delay small writes. By
+	// default sockets have TCP_NODELAY set.
 	Nagle bool
 
-	// ReceiveBuffer fixes SO_RCVBUF, in bytes. Zero lets the kernel tune it.
+	// ReceiveBuffer sets SO_RCVBUF, in bytes. By default the kernel tunes it.
 	ReceiveBuffer int
 
-	// Backlog is how many connections may wait for Accept.
-	// Zero means the most that the system allows.
+	// Backlog is how many connections may wait for Accept. It defaults to the system's
+	// maximum.
 	Backlog int
 
-	// LocalAddr is the address that Dial connects from.
-	// The zero Addr lets the kernel choose.
+	// LocalAddr is the source address for Dial. By default the kernel chooses.
 	LocalAddr netip.Addr
 
-	// NoIPv4 and NoIPv6 keep a listener on a wildcard or a host name from that family.
+	// NoIPv4 and NoIPv6 exclude an address family when Listen is given a wildcard
+	// address or a host name. They do not affect other IP addresses, or Dial.
 	NoIPv4, NoIPv6 bool
 }
 
-// A Stack makes TCP sockets. It runs no goroutine.
+// A Stack is a [stack.Stack] that uses TCP. It is safe for concurrent use, and runs no
+// background goroutines.
 type Stack struct {
 	options Options
 	spinner *spin.Spinner
@@ -66,7 +76,7 @@ type member interface{ Close() error }
 
 var _ stack.Stack = (*Stack)(nil)
 
-// New returns a Stack.
+// New returns a Stack with the given options.
 func New(options Options) *Stack {
 	s := &Stack{options: options, spinner: spin.New(options.Polling), open: make(map[member]struct{})}
 	s.vectors.New = func() any { return new(vector) }
@@ -101,9 +111,9 @@ func (s *Stack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
 	return s.adopt(conn.(*net.TCPConn))
 }
 
-// Listen listens on addr, which is HOST:PORT. An empty host means every
-// address, and port 0 a free port. A name means the first of its addresses that
-// this host has, with IPv4 before IPv6.
+// Listen listens on addr, which is HOST:PORT. An empty host means all local addresses,
+// and port 0 picks a free port. For a host name, Listen uses the first of its
+// addresses that is local, trying IPv4 before IPv6.
 func (s *Stack) Listen(ctx context.Context, addr string) (stack.Listener, error) {
 	if s.life.Err() != nil {
 		return nil, errClosed("listen on", addr)
@@ -123,7 +133,8 @@ func (s *Stack) Listen(ctx context.Context, addr string) (stack.Listener, error)
 	return l, nil
 }
 
-// Close ends the stack's listeners, sockets and dials.
+// Close closes the Stack's listeners and sockets, and cancels dials in progress. It
+// may be called more than once.
 func (s *Stack) Close() error {
 	s.end()
 	s.mu.Lock()
@@ -140,7 +151,8 @@ func errClosed(action, addr string) error {
 	return fmt.Errorf("posix: %s %s: %w", action, addr, net.ErrClosed)
 }
 
-// prepare runs before connect and listen, where the window scale is settled.
+// prepare sets the receive buffer before connect or listen, because the TCP handshake
+// fixes the window scale.
 func (s *Stack) prepare(_, _ string, raw syscall.RawConn) error {
 	if s.options.ReceiveBuffer <= 0 {
 		return nil

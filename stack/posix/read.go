@@ -26,7 +26,7 @@ type reader struct {
 	n    int
 	err  error
 
-	muted bool // less than largestRead does not wake the poller
+	muted bool // SO_RCVLOWAT is raised; see mute
 }
 
 func (s *socket) Read(p []byte) (int, error) {
@@ -119,7 +119,7 @@ func (s *socket) onReadable(fd uintptr) bool {
 	return false
 }
 
-// wouldBlock need not know EINTR: a call that never sleeps is never interrupted.
+// wouldBlock ignores EINTR, since a non-blocking call is never interrupted.
 func wouldBlock(err error) bool {
 	return err == unix.EAGAIN //nolint:errorlint // a bare Errno, on the hottest path
 }

@@ -8,9 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// briefCall is the most bytes that a system call may move without telling the
-// scheduler. Telling it wakes the runtime's monitor thread, which then takes
-// the processor from a call that was about to return.
+// briefCall is the largest transfer that is made as a raw system call, without
+// notifying the Go scheduler. Notifying it wakes the runtime's monitor thread, which
+// may then take the processor from a call that was about to return.
 const briefCall = 256 << 10
 
 func receive(fd uintptr, p []byte) (int, error) {

@@ -9,7 +9,8 @@ import (
 // maxPieces is IOV_MAX, the most pieces that one system call takes.
 const maxPieces = 1024
 
-// A writer is to writes what a reader is to reads.
+// A writer passes one call's arguments and results to and from the poller's callback,
+// as a reader does.
 type writer struct {
 	callback func(fd uintptr) bool
 

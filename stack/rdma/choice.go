@@ -6,11 +6,11 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// maxAnnounced bounds the memory of logged choices. Past it, it starts afresh.
+// maxAnnounced bounds Stack.announced, which is cleared when it fills up.
 const maxAnnounced = 4096
 
-// noteChoice counts what a new connection runs on. With Fallback, that is
-// logged once for each peer; without, once for each device, port and GID.
+// noteChoice counts a new connection under its provider, and logs the choice: once for
+// each peer with Fallback, and otherwise once for each device, port and GID.
 func (st *Stack) noteChoice(s stack.Socket) {
 	status, level := s.Status(), slog.LevelInfo
 	switch status.Provider {

@@ -9,8 +9,8 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 )
 
-// Close returns at once. The queue pair lingers until the peer has all that was
-// written, for at most Options.Timeout.
+// Close returns at once. The queue pair stays until the peer has received all that was
+// written, or until Options.Timeout passes with no progress.
 func (s *socket) Close() error {
 	gone := false
 	s.update(func(m *stream.Stream) {
@@ -29,8 +29,9 @@ func (s *socket) Close() error {
 
 func (s *socket) fail(err error) { s.update(func(m *stream.Stream) { m.Fail(err) }) }
 
-// supervise is a socket's one goroutine. It waits for the peer's death or the
-// socket's failure, and then cleans up.
+// supervise is the socket's only goroutine. It blocks reading the control connection,
+// which ends when the peer goes away or when a failure here sets a past deadline (see
+// applySome). It then tears the socket down.
 func (s *socket) supervise() {
 	n, err := s.control.Read(make([]byte, 1))
 	if n > 0 {
@@ -47,7 +48,8 @@ func (s *socket) Abandon() {
 	s.device.stack.rouseWatchdog() // to trim the pools
 }
 
-// tearDown ends the queue pair. What had arrived stays readable.
+// tearDown destroys the queue pair and frees what it held. Data that has already
+// arrived stays readable.
 func (s *socket) tearDown(cause error) {
 	d, st := s.device, s.device.stack
 	var cleanEnd, gone bool
@@ -65,7 +67,7 @@ func (s *socket) tearDown(cause error) {
 	s.endProof()
 	d.worker.counters.ActiveQueuePairs.Add(-1)
 
-	// Only when the queue pair is gone has the device let go of the memory.
+	// The device may use the memory until the queue pair is destroyed.
 	s.update(func(m *stream.Stream) {
 		m.Finish(cleanEnd)
 		gone = m.Gone()

@@ -14,9 +14,10 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
-// The native dialect shakes hands over TCP also where rdma_cm connects the queue
-// pairs: the listener's Hello says where to call. The ceph dialect on rdma_cm has
-// no TCP and no handshake, and the call itself tells of the peer's death.
+// rdma_cm is used in two ways. The native dialect still does its handshake over TCP;
+// the listener's Hello then names an rdma_cm port and a token, and the dialer connects
+// there. The ceph dialect uses rdma_cm alone, with no TCP connection or handshake, and
+// learns of the peer's death from rdma_cm. A "call" is one rdma_cm connection.
 
 var errNoAddress = errors.New("rdma_cm needs an IP address on the port; give its interface one, or set ms_async_rdma_cm=false")
 
@@ -25,7 +26,8 @@ func (st *Stack) manager(provider string) (verbs.Manager, bool) {
 	return m, ok
 }
 
-// prepareCall is Connect for rdma_cm. A listener waits on a port of its own, for this one call.
+// prepareCall takes the place of the queue pair's Connect when rdma_cm is used. The
+// listener opens a fresh port for this one call, and the dialer notes its address.
 func (s *socket) prepareCall(peer wire.Hello, dialer bool) (err error) {
 	m, ok := s.device.stack.manager(s.device.key.provider)
 	switch {
@@ -45,7 +47,7 @@ func (s *socket) prepareCall(peer wire.Hello, dialer bool) (err error) {
 	return nil
 }
 
-// makeCall is the dialer's part.
+// makeCall connects to the rdma_cm port that the listener named.
 func (s *socket) makeCall(ctx context.Context) (err error) {
 	m, _ := s.device.stack.manager(s.device.key.provider)
 	if s.call, err = m.Resolve(ctx, s.path.Addr, s.callback.Addr); err == nil {
@@ -77,7 +79,7 @@ func (s *socket) Answer(ctx context.Context) error {
 	return s.deadPath(s.call.Join(ctx, s.qp, s.link(false), verbs.Token{}))
 }
 
-// hangUp precedes the queue pair's Close.
+// hangUp closes what the socket has open in rdma_cm. It must precede the queue pair's Close.
 func (s *socket) hangUp() {
 	if s.awaited != nil {
 		s.awaited.Close()
@@ -87,7 +89,8 @@ func (s *socket) hangUp() {
 	}
 }
 
-// cephManager returns rdma_cm, if the ceph dialect uses that from a local address.
+// cephManager returns the rdma_cm manager, and whether the ceph dialect uses it from
+// the given local address.
 func (st *Stack) cephManager(local netip.Addr) (_ verbs.Manager, _ verbs.Path, ok bool) {
 	p := st.providers[0]
 	m, ok := st.manager(p.name)
@@ -98,7 +101,8 @@ func (st *Stack) cephManager(local netip.Addr) (_ verbs.Manager, _ verbs.Path, o
 	return m, path, st.options.CM || path.Transports == verbs.IWARP
 }
 
-// callCeph dials by rdma_cm alone. It returns neither a socket nor an error if addr takes TCP's handshake.
+// callCeph dials the ceph dialect through rdma_cm. It returns nil, nil if the TCP
+// handshake should be used instead.
 func (st *Stack) callCeph(ctx context.Context, addr string) (stack.Socket, error) {
 	if _, ok := st.manager(st.providers[0].name); !ok || st.options.Dialect != DialectCeph {
 		return nil, nil
@@ -124,7 +128,8 @@ func (st *Stack) callCeph(ctx context.Context, addr string) (stack.Socket, error
 	return s, nil
 }
 
-// routeTo asks the routing table, as a TCP dial would. A UDP socket's connect sends nothing.
+// routeTo returns the addresses that a TCP dial would use. It connects a UDP socket,
+// which sends nothing.
 func routeTo(ctx context.Context, from netip.Addr, addr string) (local netip.Addr, remote netip.AddrPort, _ error) {
 	var dialer net.Dialer
 	if from = dialfrom.Or(ctx, from); from.IsValid() {

@@ -74,8 +74,9 @@ func (s *socket) propose(window int) {
 	}
 }
 
-// cephReceives returns how many receives stand in for the credits that the ceph
-// dialect lacks: as many as a busy native connection has, within an eighth of a memlock limit.
+// cephReceives returns how many receives to post in the ceph dialect, which has no
+// credits to size a window by: as many as a busy native connection posts, limited to
+// an eighth of the memlock limit.
 func cephReceives(o *Options, pinnable int64) int {
 	n := o.PeerCredits + credit.ExtraReceives
 	if pinnable == 0 {
@@ -171,7 +172,7 @@ func (s *socket) postReceives(peer wire.Hello) error {
 	if s.proves {
 		unproved = s.expectProof()
 	}
-	// Also after that error, since only the stream gives the chunks back.
+	// Begin even after an error, because only the stream returns the chunks to their pool.
 	s.update(func(m *stream.Stream) { err = m.Begin(s.terms, receives) })
 	return cmp.Or(unproved, err)
 }
@@ -204,12 +205,13 @@ func (s *socket) link(dialer bool) verbs.Link {
 		ServiceLevel: uint8(*o.ServiceLevel), TrafficClass: uint8(*o.DSCP),
 	}
 	if s.terms.Ceph {
-		// Ceph's fixed attributes. With no credits, only endless retries hold a sender
-		// back. It is asked to wait 0.16 ms before each, where Ceph asks for 5.12 ms.
+		// These are Ceph's fixed attributes. Without credits, unlimited
+		// receiver-not-ready retries are the only flow control. The delay between them
+		// is 0.16 ms, where Ceph's is 5.12 ms.
 		link.Route.GlobalRoute, link.HopLimit = true, 6
 		link.AckTimeout, link.RetryCount, link.RNRRetryCount, link.MinRNRTimer = 18, 7, 7, 8
 	} else {
-		// An acknowledgement is awaited for 268 ms, which outlasts a busy software device.
+		// An AckTimeout of 16 is 268 ms, which is long enough for a busy software device.
 		link.HopLimit, link.AckTimeout, link.MinRNRTimer = 64, 16, 12
 		link.RetryCount, link.RNRRetryCount = uint8(*o.RetryCount), uint8(*o.RNRRetryCount)
 	}
@@ -234,7 +236,8 @@ func (s *socket) Open(passed setup.Failures) (err error) {
 	if len(passed) > 0 {
 		s.reason += " (passed over " + passed.Error() + ")"
 	}
-	// Under the socket's lock, so that the stack's Close finds it open or not at all.
+	// Register under the socket's lock, so that the stack's Close never finds a
+	// half-open socket.
 	s.update(func(m *stream.Stream) {
 		if err = st.beginTask(func() { st.sockets[s] = struct{}{} }); err == nil {
 			m.Start()
@@ -251,7 +254,7 @@ func (s *socket) Open(passed setup.Failures) (err error) {
 	return nil
 }
 
-// describeRoute tells what the two ends agreed on that the path's reason does not.
+// describeRoute returns what the negotiated route adds to the path's Reason.
 func (s *socket) describeRoute() (text string) {
 	if s.path.GIDIndexFor(s.route) != s.path.GIDIndex && s.call == nil {
 		text += fmt.Sprintf("; on GID %d, as the peer has only RoCE v1", s.path.V1Index)

@@ -10,8 +10,8 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-// waitingWidenings bounds the sockets that wait for memory to be registered.
-// One that finds no place asks again at the watchdog's next look.
+// waitingWidenings bounds the queue of sockets waiting for widenWindows. A socket that
+// finds it full asks again at the next watchdog tick.
 const waitingWidenings = 256
 
 // A device is a verbs device as one worker has opened it, with its pools and dispatcher.
@@ -74,8 +74,9 @@ func (d *device) shared(memory *chunk.Memory) stream.Shared {
 	}
 }
 
-// widenWindows registers the memory that windows want in order to grow. They
-// learn of the need while their completions are polled, which must not wait.
+// widenWindows registers memory for receive windows that need to grow. The need is
+// discovered while polling, which must not block, so the slow registration happens on
+// this goroutine.
 func (d *device) widenWindows() {
 	for {
 		select {
@@ -96,8 +97,8 @@ func (d *device) failSockets(err error, match func(*socket) bool) {
 	}
 }
 
-// die fails every socket. The watchdog then retires the device, and the next
-// connection opens it afresh.
+// die fails every socket on the device. The watchdog then retires the device, and the
+// next connection reopens it.
 func (d *device) die(cause error) {
 	d.death.Do(func() {
 		d.dispatcher.Stop()

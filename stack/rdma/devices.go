@@ -13,21 +13,22 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
-// A Host is what this process finds when it looks for RDMA devices.
+// A Host describes the RDMA hardware that this process can see. See [InspectHost].
 type Host struct {
-	// Usable says whether connections can run on a device.
-	// If not, Problems says why, and shm still serves peers on this host.
-	Usable bool       `json:"usable"`
-	Ports  []HostPort `json:"ports"`
+	// Usable reports whether connections can run on an RDMA device. If not, Problems
+	// says why. Shared memory works either way.
+	Usable bool `json:"usable"`
 
-	// MemlockLimit is the bytes that the process may pin, or -1 if no limit applies.
+	Ports []HostPort `json:"ports"`
+
+	// MemlockLimit is how many bytes the process may pin, or -1 if no limit applies.
 	MemlockLimit int64 `json:"memlock_limit"`
 
-	// Problems are sentences, each with what to change.
+	// Problems lists what prevents or slows RDMA, each as a sentence with advice.
 	Problems []string `json:"problems"`
 }
 
-// A HostPort is one port of a device.
+// A HostPort describes one port of an RDMA device.
 type HostPort struct {
 	Device string    `json:"device"`
 	Port   int       `json:"port"`
@@ -40,30 +41,33 @@ type HostPort struct {
 	Card   *HostCard `json:"card"` // nil if the device cannot be opened
 }
 
-// A HostCard says what a device is, and what it granted when it was tried.
+// A HostCard identifies a device, and gives the capabilities found by testing it.
 type HostCard struct {
-	Vendor   uint32 `json:"vendor"`
-	Part     uint32 `json:"part"`
+	Vendor   uint32 `json:"vendor"` // the vendor ID that the device reports
+	Part     uint32 `json:"part"`   // the vendor's part ID
 	Firmware string `json:"firmware"`
 
-	MaxInline int  `json:"max_inline"` // the bytes that a connection sends with the request itself
-	MaxReads  int  `json:"max_reads"`  // RDMA READs in flight on a queue pair
-	Windows   bool `json:"windows"`    // it has type 2 memory windows
+	MaxInline int  `json:"max_inline"` // the most bytes sent inline in a work request
+	MaxReads  int  `json:"max_reads"`  // the most RDMA READs in flight on a queue pair
+	Windows   bool `json:"windows"`    // whether it supports type 2 memory windows
 }
 
-// A HostGID is one entry of a port's address table.
+// A HostGID is one entry in a port's GID table.
 type HostGID struct {
 	Index   int        `json:"index"`
 	Type    string     `json:"type"`    // "IB", "RoCE v1", "RoCE v2" or "iWARP"
-	Address netip.Addr `json:"address"` // the GID, as IPv4 where it maps one; on iWARP, the interface's address
+	Address netip.Addr `json:"address"` // the GID, as IPv4 if it is IPv4-mapped; on iWARP, the interface's address
 	Netdev  string     `json:"netdev"`
 
 	// ChosenFor lists the local addresses whose connections use this entry.
 	ChosenFor []netip.Addr `json:"chosen_for"`
 }
 
-// InspectHost looks at the host as a Stack made from o would, and opens each
-// device for a moment. The error is about o, or an unreadable sysfs.
+// InspectHost lists the host's RDMA ports and reports whether a Stack with options o
+// could use them. It opens each device briefly. This is what "msgrctl doctor" shows.
+//
+// Hardware problems are reported in [Host.Problems]. The error is non-nil only if o is
+// invalid or sysfs cannot be read.
 func InspectHost(o Options) (Host, error) {
 	o, err := o.Effective()
 	if err != nil {

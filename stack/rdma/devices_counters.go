@@ -9,9 +9,9 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-// portCounters publishes what the ports in use count by themselves. Their names
-// depend on the driver, and they cover every process on the port. The zero value
-// is ready, and safe for concurrent use.
+// portCounters publishes the hardware counters of the ports in use. Their names depend
+// on the driver, and they cover every process on the port. The zero value is ready,
+// and safe for concurrent use.
 type portCounters struct {
 	mu       sync.Mutex
 	sections map[countedPort]*perfcounters.Registration

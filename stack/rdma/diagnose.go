@@ -29,7 +29,8 @@ func (d *diagnosis) add(cause stack.Cause, peer string, since clock.Instant, adv
 	})
 }
 
-// Diagnose returns the stalls that have lasted a second or more, oldest first.
+// Diagnose implements [stack.Diagnoser]. It returns the stalls that have lasted at
+// least a second, oldest first.
 func (st *Stack) Diagnose() []stack.Finding {
 	d := &diagnosis{now: st.clock.Now()}
 	holder, held := "", 0 // the peer of the socket with the most lent chunks

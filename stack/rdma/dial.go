@@ -10,7 +10,9 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/setup"
 )
 
-// Dial connects to addr, which is HOST:PORT.
+// Dial connects to addr, the HOST:PORT that the peer listens on. It gives up when ctx
+// ends, or after [Options.HandshakeTimeout]. With [Options.Fallback] the socket may
+// use TCP; its Status says which provider was chosen, and why.
 func (st *Stack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
 	if err := st.beginTask(func() {}); err != nil {
 		return nil, err

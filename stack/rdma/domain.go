@@ -8,13 +8,14 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-// Most cards cannot tie a remote key to one queue pair: it works on all in its
-// protection domain. There a connection may use RDMA READ only if it has a domain
-// to itself, and so pools of its own. Those past the limit share the device's
-// domain, and send large pieces in chunks.
+// On most cards a remote key works on every queue pair in its protection domain, so
+// one peer could read memory offered to another. On such cards a connection uses RDMA
+// READ only if it has a protection domain, and therefore pools, of its own.
+// Connections beyond these limits share the device's domain, and send large buffers in
+// chunks.
 const (
-	maxDomains      = 256     // of a worker on a device
-	pinnedPerDomain = 4 << 20 // of a memlock limit, a quarter of which may be exported
+	maxDomains      = 256     // for each worker on a device
+	pinnedPerDomain = 4 << 20 // memlock limit needed for each; a quarter may be exported
 )
 
 // A domain is one connection's protection domain, with its pools.

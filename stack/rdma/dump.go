@@ -9,45 +9,48 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 )
 
-// A Dump is the state of a Stack, for the admin socket. No slice is nil.
+// A Dump is a snapshot of a Stack's state. The admin command "messenger dump" includes
+// it as JSON. Its slices are never nil.
 type Dump struct {
 	Providers []ProviderDump `json:"providers"` // in order of preference
-	Devices   []DeviceDump   `json:"devices"`   // those that connections have opened
-	Sockets   []SocketDump   `json:"sockets"`   // the queue pairs; TCP fallbacks are left out
+	Devices   []DeviceDump   `json:"devices"`   // the devices that are open
+	Sockets   []SocketDump   `json:"sockets"`   // excludes connections that fell back to TCP
 
-	Credits           int `json:"credits"`      // of each worker
-	CreditsFree       int `json:"credits_free"` // of the worker that has the fewest
+	Credits           int `json:"credits"`      // Options.Credits, which each worker has
+	CreditsFree       int `json:"credits_free"` // the fewest free credits of any worker
 	HandshakesPending int `json:"handshakes_pending"`
 
-	Timeouts []*TimeoutError `json:"timeouts"` // the latest, oldest first
+	Timeouts []*TimeoutError `json:"timeouts"` // the last 16, oldest first
 }
 
-// ProviderDump says whether a provider can be used, and if not, why.
+// A ProviderDump reports whether a provider is usable, and if not, why.
 type ProviderDump struct {
 	Name    string `json:"name"`
 	Usable  bool   `json:"usable"`
 	Problem string `json:"problem"`
 }
 
-// DeviceDump is an open device. Its pools are the sums of all workers'.
+// A DeviceDump describes an open device. Each pool is summed over all workers.
 type DeviceDump struct {
 	Provider string     `json:"provider"`
 	Name     string     `json:"name"`
 	Pools    []PoolDump `json:"pools"`
 }
 
-// PoolDump counts the chunks of one pool. At rest, Total = Free + Posted + InQueue.
+// A PoolDump counts the chunks in one pool of registered memory. When no traffic is
+// moving, Total = Free + Posted + InQueue.
 type PoolDump struct {
 	Name      string `json:"name"`
-	ChunkSize int    `json:"chunk_size"`
-	Limit     int    `json:"limit"`
-	Total     int    `json:"total"` // registered now
+	ChunkSize int    `json:"chunk_size"` // in bytes
+	Limit     int    `json:"limit"`      // the most that Total may grow to
+	Total     int    `json:"total"`      // registered now
 	Free      int    `json:"free"`
-	Posted    int    `json:"posted"`  // with the device, or kept for it
-	InQueue   int    `json:"inqueue"` // unread, or lent and not released
+	Posted    int    `json:"posted"`  // posted to the device, or reserved for posting
+	InQueue   int    `json:"inqueue"` // received but unread, or held by the application
 }
 
-// SocketDump is one queue pair, with the reason for its device, port and GID.
+// A SocketDump describes one RDMA connection. Reason explains the choice of its
+// device, port and GID.
 type SocketDump struct {
 	Local    string `json:"local"`
 	Peer     string `json:"peer"`
@@ -56,7 +59,7 @@ type SocketDump struct {
 	stack.RDMAInfo
 }
 
-// Dump returns the stack's state. It answers while traffic is stuck.
+// Dump returns a snapshot of the Stack's state. It does not block on stalled connections.
 func (st *Stack) Dump() Dump {
 	dump := Dump{
 		Devices: []DeviceDump{}, Sockets: []SocketDump{},

@@ -41,8 +41,9 @@ func (d *device) handleWaitingEvents(events <-chan verbs.Event) {
 	}
 }
 
-// settleEvents returns once the events that have come so far are handled. An
-// event names a queue pair only by its number, which a new one may have again.
+// settleEvents waits until all events delivered so far have been handled. An event
+// identifies a queue pair only by number, so a stale one could otherwise fail a new
+// queue pair that reuses the number.
 func (d *device) settleEvents() {
 	done := make(chan struct{})
 	select {

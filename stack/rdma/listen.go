@@ -55,8 +55,9 @@ type pending struct {
 	cancel context.CancelCauseFunc
 }
 
-// Listen listens on addr, which is HOST:PORT, for both dialects and, with
-// Fallback, for plain TCP.
+// Listen listens on addr, a TCP HOST:PORT. The listener accepts both dialects and,
+// with [Options.Fallback], plain TCP clients too. The exception is rdma_cm on software
+// iWARP, where it accepts only [Options.Dialect].
 func (st *Stack) Listen(ctx context.Context, addr string) (stack.Listener, error) {
 	tcp, err := st.tcp.Listen(ctx, addr)
 	if err != nil {
@@ -86,8 +87,9 @@ func (st *Stack) Listen(ctx context.Context, addr string) (stack.Listener, error
 	return l, nil
 }
 
-// listenForCalls takes the same port in rdma_cm. Software iWARP uses TCP's own
-// ports, so there a listener speaks only the dialect that its stack dials.
+// listenForCalls listens on the same port number in rdma_cm, if the ceph dialect may
+// arrive that way. Software iWARP shares TCP's port space, so there only one of the
+// two can have the port, and Options.Dialect decides which.
 func (l *listener) listenForCalls() (err error) {
 	st, addr := l.stack, addrPortOf(l.addr)
 	m, _, ok := st.cephManager(addr.Addr())

@@ -14,124 +14,161 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
-// The values of Options.Provider, which a socket's Status also reports.
+// Values for [Options.Provider]. A socket's Status reports the provider in use by the
+// same names.
 const (
-	ProviderAuto    = "auto"    // a device if both ends have one, else shm
-	ProviderIBVerbs = "ibverbs" // real devices
+	ProviderAuto    = "auto"    // a device if both ends have one, otherwise shared memory
+	ProviderIBVerbs = "ibverbs" // RDMA devices, through libibverbs
 	ProviderShm     = "shm"     // shared memory, between processes on one host
 )
 
-// The values of Options.Dialect.
+// Values for [Options.Dialect].
 const (
-	DialectNative = "native" // credits and RDMA READ
-	DialectCeph   = "ceph"   // what Ceph's ms_type=async+rdma speaks
+	DialectNative = "native" // this package's protocol, with credits and RDMA READ
+	DialectCeph   = "ceph"   // the protocol of Ceph's ms_type=async+rdma, which has neither
 )
 
-// Options configures a Stack. A zero value or a nil pointer takes the default.
-// Each field's comment starts with its name after the prefix ms_async_rdma_.
+// Options configures a [Stack]. The zero value works: a zero field or nil pointer
+// selects the default. The names in parentheses are the matching options in package
+// config.
 type Options struct {
-	// provider: ProviderAuto (the default), ProviderIBVerbs or ProviderShm.
+	// Provider selects what carries the data: ProviderAuto, ProviderIBVerbs or
+	// ProviderShm. It defaults to ProviderAuto. (ms_async_rdma_provider)
 	Provider string
 
-	// dialect: what Dial speaks, DialectNative (the default) or DialectCeph.
-	// A listener takes both.
+	// Dialect is the protocol that Dial speaks: DialectNative or DialectCeph. It
+	// defaults to DialectNative. A listener accepts both. (ms_async_rdma_dialect)
 	Dialect string
 
-	// fallback: whether a connection may use TCP, on the same port, when RDMA
-	// cannot work. Both ends must allow it, unless the other is plain TCP.
+	// Fallback lets a connection use TCP, on the same port, when RDMA cannot work.
+	// Both ends must set it, unless the other end uses plain TCP.
+	// (ms_async_rdma_fallback)
 	Fallback bool
 
-	// device_name, port_num, gid_idx: force a choice that is otherwise made
-	// from each connection's local address.
+	// DeviceName restricts connections to one device, such as "mlx5_0". By default the
+	// device is chosen from each connection's local address.
+	// (ms_async_rdma_device_name)
 	DeviceName string
-	PortNum    int
-	GIDIndex   *int
 
-	// pkey: the InfiniBand partition, with or without its membership bit. The
-	// default is that of the local address's interface, or else the first that
-	// the two ports share.
+	// PortNum restricts connections to one port, numbered from 1. By default it is
+	// chosen like the device. (ms_async_rdma_port_num)
+	PortNum int
+
+	// GIDIndex selects an entry in the port's GID table. By default it is chosen like
+	// the device, preferring RoCE v2. (ms_async_rdma_gid_idx)
+	GIDIndex *int
+
+	// PKey selects the InfiniBand partition; the membership bit is ignored. It
+	// defaults to the partition of the local address's interface, or else the first
+	// one that both ports share. (ms_async_rdma_pkey)
 	PKey int
 
-	// cm: whether rdma_cm connects queue pairs also where the device does not need
-	// it, as iWARP does. Ceph's daemons with this option speak nothing else.
+	// CM connects queue pairs through rdma_cm even on devices that do not need it.
+	// iWARP devices always use rdma_cm. Set CM to talk to Ceph daemons that have this
+	// option set. (ms_async_rdma_cm)
 	CM bool
 
-	// buffer_size: the bytes in a chunk, from 1 KiB to 1 MiB; default 16 KiB.
-	// Two ends use the smaller of their sizes.
+	// BufferSize is the size of a chunk in bytes, from 1 KiB to 1 MiB. It defaults to
+	// 16 KiB. A connection uses the smaller of its two ends' sizes.
+	// (ms_async_rdma_buffer_size)
 	BufferSize int
 
-	// send_buffers, receive_buffers: the most chunks in each of a worker's pools
-	// on a device; defaults 1024 and 65536. Pools grow and shrink with the need.
-	// The pool of short receives, which connections at rest use, may hold as many
-	// bytes as ReceiveBuffers whole chunks.
-	// A busy connection keeps up to PeerCredits + 4 receive chunks posted.
-	SendBuffers    int
+	// SendBuffers limits the send chunks that each worker registers on a device. The
+	// pool grows and shrinks with demand. It defaults to 1024.
+	// (ms_async_rdma_send_buffers)
+	SendBuffers int
+
+	// ReceiveBuffers is the same limit for receive chunks, of which a busy connection
+	// keeps up to PeerCredits + 4 posted. Quiet connections post 1 KiB receives from a
+	// separate pool, which is limited to the same number of bytes. It defaults to
+	// 65536. (ms_async_rdma_receive_buffers)
 	ReceiveBuffers int
 
-	// inline_threshold: the largest piece sent in chunks; default 32 KiB.
-	// The peer pulls a larger one by RDMA READ.
+	// InlineThreshold is the size in bytes of the largest buffer that is sent in
+	// chunks. The peer fetches larger ones with RDMA READ. It defaults to 32 KiB.
+	// (ms_async_rdma_inline_threshold)
 	InlineThreshold int
 
-	// polling_us: the longest spin before the dispatcher sleeps; default 10 ms.
-	// It passes 200 us only while that speeds traffic up. A negative value turns spinning off.
+	// Polling is the longest that a worker busy-polls its completion queue before it
+	// sleeps. It polls for more than 200 µs only while that is measured to speed up
+	// traffic. It defaults to 10 ms; a negative value disables polling.
+	// (ms_async_rdma_polling_us)
 	Polling time.Duration
 
-	// sl: the InfiniBand service level, 0 to 15; default 3. Some RoCE cards take it as the Ethernet priority.
+	// ServiceLevel is the InfiniBand service level, from 0 to 15. Some RoCE cards use
+	// it as the Ethernet priority. It defaults to 3. (ms_async_rdma_sl)
 	ServiceLevel *int
 
-	// dscp: the whole traffic class byte, as in Ceph, 0 to 255; default 96.
+	// DSCP is the traffic class, from 0 to 255. As in Ceph it is the whole byte, so
+	// four times the DSCP code point. It defaults to 96. (ms_async_rdma_dscp)
 	DSCP *int
 
-	// credits: sends in flight across the connections of one worker; default 256.
+	// Credits limits the sends in flight across all connections of one worker. It
+	// defaults to 256. (ms_async_rdma_credits)
 	Credits int
 
-	// peer_credits: the largest window, in chunks; default 32. It is held to
-	// 8..255 and then to Credits. Two ends use the smaller of their windows.
+	// PeerCredits is the largest window of a connection: how many chunks or offers may
+	// be sent that the peer has not yet read. It defaults to 32. It is clamped to the
+	// range 8 to 255, and then to at most Credits. A connection uses the smaller of
+	// its two ends' values. (ms_async_rdma_peer_credits)
 	PeerCredits int
 
-	// peer_credits_hiw: how many credits may be owed before a record is sent
-	// only to return them. It is held to PeerCredits/2..PeerCredits-1, and the
-	// default is the lowest.
+	// PeerCreditsHiw is how many credits a receiver may owe before it sends a message
+	// just to return them. Normally they travel with data. It defaults to
+	// PeerCredits/2, and is clamped between that and PeerCredits-1.
+	// (ms_async_rdma_peer_credits_hiw)
 	PeerCreditsHiw int
 
-	// concurrent_sends: sends in flight on one connection. It is held to
-	// PeerCredits/2..2*PeerCredits, and the default is PeerCredits.
+	// ConcurrentSends limits the sends in flight on one connection. It defaults to
+	// PeerCredits, and is clamped between half and twice that.
+	// (ms_async_rdma_concurrent_sends)
 	ConcurrentSends int
 
-	// timeout: how long a send may be stuck before its connection fails with a
-	// [TimeoutError]; default 50 s. A slow reader that answers probes is no timeout.
+	// Timeout is how long a send may be stuck before its connection fails with a
+	// [TimeoutError]. Waiting for a peer that reads slowly but still answers probes
+	// does not count. It defaults to 50 s. (ms_async_rdma_timeout)
 	Timeout time.Duration
 
-	// keepalive: the silence after which an idle peer is probed; default 100 s.
-	// A negative value turns it off.
+	// Keepalive is how long a peer may be silent before it is probed. It defaults to
+	// 100 s. A negative value disables these probes, but not those that PeerTimeout
+	// needs. (ms_async_rdma_keepalive)
 	Keepalive time.Duration
 
-	// peer_timeout: the silence, despite probes, after which an idle peer counts
-	// as dead; default 180 s. A negative value turns it off.
+	// PeerTimeout is how long a peer may stay silent, despite probes, before its
+	// connection fails. It defaults to 180 s; a negative value disables the check.
+	// (ms_async_rdma_peer_timeout)
 	PeerTimeout time.Duration
 
-	// retry_count, rnr_retry_count: how often the device retransmits, 0 to 7;
-	// defaults 5 and 6. An RNRRetryCount of 7 is for ever.
-	RetryCount    *int
+	// RetryCount is how many times the device retransmits an unacknowledged packet,
+	// from 0 to 7. It defaults to 5. (ms_async_rdma_retry_count)
+	RetryCount *int
+
+	// RNRRetryCount is how many times the device retries when the receiver is not
+	// ready, from 0 to 7, where 7 means forever. It defaults to 6.
+	// (ms_async_rdma_rnr_retry_count)
 	RNRRetryCount *int
 
-	// Workers (ms_async_op_threads) is how many groups of connections run apart,
-	// each with its own completion queue, pools and credits. The default is one
-	// for every four of GOMAXPROCS, from 1 to 16.
+	// Workers is the number of workers that connections are divided among. It defaults
+	// to one for every four of GOMAXPROCS, at least 1 and at most 16. A low memlock
+	// limit reduces the number used. (ms_async_op_threads)
 	Workers int
 
-	// HandshakeTimeout bounds the set-up of a connection; default 10 s.
+	// HandshakeTimeout limits the time to set up a connection. It defaults to 10 s.
 	HandshakeTimeout time.Duration
 
-	// LocalAddr is the source address of dialled connections, and so picks their
-	// device. By default the routing table decides.
+	// LocalAddr is the source address for Dial, and so also selects the device. By
+	// default the routing table decides.
 	LocalAddr netip.Addr
 
-	// NoIPv4 and NoIPv6 keep a listener on a wildcard or a host name from that family.
+	// NoIPv4 and NoIPv6 exclude an address family when Listen is given a wildcard
+	// address or a host name.
 	NoIPv4, NoIPv6 bool
 
-	Counters *perfcounters.Registry // nil keeps counters unpublished
-	Logger   *slog.Logger           // nil is slog.Default()
+	// Counters, if set, is where the Stack publishes its counters.
+	Counters *perfcounters.Registry
+
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
 }
 
 const (
@@ -139,9 +176,9 @@ const (
 	maxPeerCredits = 255
 )
 
-// Effective returns the options that a Stack made from o runs with: every
-// default filled in, and every credit setting held to its range. The error is
-// the one that New gives for a bad value.
+// Effective returns the options that [New] would run with: defaults filled in, and
+// credit settings clamped to their ranges. If a value is invalid, it returns the error
+// that New would.
 func (o Options) Effective() (Options, error) {
 	effective, _, err := o.resolve()
 	return effective, err

@@ -10,7 +10,8 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-// expectProof precedes the stream's receives.
+// expectProof posts the receives for the path test. It must run before the stream
+// posts its own.
 func (s *socket) expectProof() error {
 	memory, err := s.memory.Alloc(proof.MemorySize)
 	if err != nil {
@@ -36,7 +37,7 @@ func (s *socket) endProof() {
 	s.proof = nil
 }
 
-// deadPath names the path on which something failed, and the likely causes.
+// deadPath wraps a non-nil err in verbs.ErrUnreachable, with the path and the likely causes.
 func (s *socket) deadPath(err error) error {
 	if err == nil {
 		return nil

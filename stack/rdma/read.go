@@ -19,9 +19,9 @@ func (s *socket) Read(p []byte) (int, error) {
 	return r.N, err
 }
 
-// ReadInto is Read, with large pieces pulled straight into dst if the provider can
-// reach it. It waits for such a pull past a deadline or Close, so that nothing
-// writes to dst once it has returned.
+// ReadInto is like Read, but fetches large offers directly into dst if the provider
+// can write there. To ensure that nothing writes to dst after it returns, it waits for
+// such a READ even past a deadline or Close.
 func (s *socket) ReadInto(dst stack.Buffer) (int, error) {
 	if dst.Len() == 0 {
 		return 0, nil
@@ -43,8 +43,9 @@ func (s *socket) ReadBuffers(dst stack.Buffers, limit int) (stack.Buffers, error
 	return r.Pieces, err
 }
 
-// A READ into a reader's own memory can be stopped only by ending the queue pair.
-// That is done if it has not completed so long after the reader wanted to leave.
+// placingGrace is how long a reader waits, after its deadline or Close, for a READ
+// into its own memory. The socket is then failed, since only destroying the queue pair
+// can cancel a READ.
 const placingGrace = time.Second
 
 var errPlacingStuck = errors.New("rdma: a READ into the application's memory did not complete, and the application wants that back")

@@ -15,10 +15,12 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/wire"
 )
 
-// A socket drives a [stream.Stream]. It owns the lock, and does outside it all
-// that waits or is slow: sleeping, polling, registering, staging and logging.
+// A socket drives a [stream.Stream]. It holds the lock, and does everything slow
+// outside it: sleeping, polling, registering memory, copying to exported memory and
+// logging.
 //
-// Each entry has one shape: lock, call the stream, take its effects, unlock, apply them.
+// Every entry point follows one pattern: lock, call the stream, collect its effects,
+// unlock, and apply them.
 type socket struct {
 	// mu guards the fields down to the next blank line, and through the stream
 	// every post to qp. Only leaf locks are taken under it.
@@ -50,8 +52,8 @@ type socket struct {
 	awaited  verbs.CallListener
 }
 
-// A lifeline is the TCP connection that set a socket up, or else its call of
-// rdma_cm. It is silent, and its end is the peer's death.
+// A lifeline is the TCP or rdma_cm connection that set a socket up. It carries no data
+// afterwards; when it closes, the peer has gone.
 type lifeline interface {
 	io.ReadCloser
 	SetReadDeadline(time.Time) error
@@ -61,8 +63,8 @@ type lifeline interface {
 
 // A side is the reading or the writing half of a socket.
 type side struct {
-	// taken is set while a call has let go of the lock and will be back. Other
-	// calls wait for free, so that their bytes do not come between its own.
+	// taken is set while a Read or Write in progress has dropped the lock. Other calls
+	// wait on free, so that their bytes are not interleaved with its bytes.
 	taken   bool
 	waiters int
 	free    sync.Cond
@@ -71,7 +73,8 @@ type side struct {
 	deadline *time.Timer // nil unless one is pending
 }
 
-// setTaken notes whether the call that has the lock will be back.
+// setTaken records whether the current call will take the lock again, and wakes
+// waiting calls if not.
 func (h *side) setTaken(taken bool) {
 	if h.waiters > 0 && !taken {
 		h.free.Broadcast()
@@ -88,7 +91,8 @@ func (h *side) awaitTurn() {
 	}
 }
 
-// update runs change on the stream, for callers that are not on the way of a message.
+// update runs change under the lock, and applies its effects. The data path spells
+// this out, to avoid the closure.
 func (s *socket) update(change func(*stream.Stream)) {
 	s.mu.Lock()
 	change(&s.stream)
@@ -97,7 +101,7 @@ func (s *socket) update(change func(*stream.Stream)) {
 	s.apply(due)
 }
 
-// apply never waits.
+// apply carries out a stream's effects. It never blocks.
 func (s *socket) apply(due stream.Effects) {
 	if due != 0 {
 		s.applySome(due)

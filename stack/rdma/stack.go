@@ -1,13 +1,27 @@
-// Package rdma is the RDMA stack: byte streams on reliable queue pairs, with
-// credit flow control, and RDMA READ for large pieces.
+// Package rdma implements [stack.Stack] over RDMA: reliable byte streams on connected
+// queue pairs. It runs on InfiniBand, RoCE and iWARP devices through libibverbs, or on
+// shared memory between processes on one host. It corresponds to Ceph's
+// ms_type=async+rdma.
 //
-// It runs on real devices through libibverbs, or on shared memory between the
-// processes of one host. Addresses are those of TCP, which sets each connection
-// up and then stays open only to tell of the peer's death.
+// Addresses are ordinary TCP addresses. A TCP connection carries the handshake, and
+// then stays open, unused, so that each end notices when the other dies. The device,
+// port and GID are chosen from that connection's local address.
 //
-// This package holds the locks and goroutines, and drives the parts under
-// internal: stream is a connection's state, chunk its memory, poll the completion
-// queue, setup the handshakes and proof the trial of a new path.
+// Data travels in two ways. Small buffers are copied into chunks, which are fixed-size
+// pieces of registered memory, and sent with RDMA SEND. For a buffer larger than
+// [Options.InlineThreshold] the sender sends only an offer, which says where the bytes
+// are, and the receiver fetches them with RDMA READ. A buffer from the socket's Alloc
+// method is offered in place; any other is first copied to memory that the peer can
+// read.
+//
+// Flow control uses credits. A credit stands for one receive that the peer has posted.
+// Each chunk or offer spends one, and the peer returns it once its application has
+// read the data. The credits of a connection are its window, which starts small and
+// grows with the traffic up to [Options.PeerCredits]. A peer that stops reading
+// therefore blocks only its own connection.
+//
+// Connections are divided among workers, each with its own completion queue, chunk
+// pools and credits, so that they scale across cores.
 package rdma
 
 import (
@@ -32,12 +46,17 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/stream"
 )
 
+// This package holds the locks and goroutines, and drives the passive parts under
+// internal: stream is a connection's state, chunk its memory, poll the completion
+// queue, setup the handshakes, and proof the test of a new path.
+
 // closeGrace is how long Stack.Close lets sockets deliver what was written.
 const closeGrace = time.Second
 
 var errStackClosed = fmt.Errorf("rdma: stack is closed: %w", net.ErrClosed)
 
-// A Stack makes sockets on queue pairs. It is a [stack.Stack] and a [stack.Diagnoser].
+// A Stack is a [stack.Stack] that uses RDMA, and a [stack.Diagnoser]. It is safe for
+// concurrent use.
 type Stack struct {
 	options   Options // effective
 	log       *slog.Logger
@@ -70,8 +89,11 @@ type Stack struct {
 	announced map[string]struct{} // choices that were logged
 }
 
-// New returns a Stack. It fails on a bad option, on a device, port or GID that
-// is forced and wrong, and, without Fallback, if no provider is usable.
+// New returns a Stack, which the caller must close. Devices are opened later, when
+// connections need them.
+//
+// New fails if an option is invalid, if the options name a device, port or GID that
+// cannot be used, or if no provider is usable and [Options.Fallback] is not set.
 func New(o Options) (*Stack, error) { return newStack(o, findProviders) }
 
 func newStack(asked Options, find func(Options) ([]provider, error)) (*Stack, error) {
@@ -121,8 +143,10 @@ func newStack(asked Options, find func(Options) ([]provider, error)) (*Stack, er
 	return st, nil
 }
 
-// Close ends the stack's listeners and sockets. Sockets get up to a second to
-// deliver what was written to them. Buffers that were lent stay readable.
+// Close closes the Stack's listeners and sockets, and waits for its goroutines to
+// exit. Sockets get up to a second to deliver what was already written. Buffers that
+// the application still holds stay valid until they are released. Close may be called
+// more than once.
 func (st *Stack) Close() error { return st.closed() }
 
 func (st *Stack) close() error {
@@ -155,7 +179,8 @@ func (st *Stack) close() error {
 	return st.tcp.Close()
 }
 
-// beginTask counts a task that Close must wait for, unless Close has begun.
+// beginTask adds a task for Close to wait for, and calls register under the lock. It
+// fails once Close has begun.
 func (st *Stack) beginTask(register func()) error {
 	st.mu.Lock()
 	defer st.mu.Unlock()

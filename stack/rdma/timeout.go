@@ -6,40 +6,43 @@ import (
 	"time"
 )
 
-// A Queue is where a send waits. All but QueueActive are internal: the send has
-// not been posted, for lack of the thing that the Queue is named after.
+// A Queue names the stage at which a send is waiting. In every Queue but QueueActive
+// the send has not yet been posted to the device, because it lacks the resource that
+// the Queue is named after.
 type Queue string
 
-// The queues, in the order in which a send passes them.
+// The queues, in the order that a send passes through them.
 const (
 	QueuePeerCredits     Queue = "peer_credits"     // the peer has not returned a credit
 	QueueConcurrentSends Queue = "concurrent_sends" // the connection's earlier sends have not completed
 	QueueCredits         Queue = "credits"          // the sends of the worker's connections have not completed
 	QueueSendBuffers     Queue = "send_buffers"     // the pool of send chunks is empty
-	QueueActive          Queue = "active"           // posted; not completed, or not pulled by the peer
+	QueueActive          Queue = "active"           // posted, but not yet completed or not yet fetched by the peer
 )
 
-// A TimeoutError reports a send that was stuck for Options.Timeout. Its socket
-// has failed, and every later call on it gives this error.
+// A TimeoutError reports a send that was stuck for [Options.Timeout], with the state
+// of its connection at that moment. The socket has failed: later writes return this
+// error, and so do reads once the data already received has been read.
 type TimeoutError struct {
-	At    time.Time
-	Peer  string
-	Queue Queue
+	At    time.Time // when the timeout was detected
+	Peer  string    // the remote address
+	Queue Queue     // where the send was stuck
 
-	// Internal and Active are the times before and since the send was posted.
-	// Total is their sum.
+	// Internal is how long the send waited before it was posted to the device, Active
+	// is the time since then, and Total is their sum.
 	Internal, Active, Total time.Duration
 
-	PeerCredits     int // the peer's window at the time, which is at most the agreed peer_credits
-	SendCredits     int // records that this end could still send
-	PeerSendCredits int // granted to the peer, and not seen spent
-	CreditsOwed     int // earned by reading, and not yet returned
+	PeerCredits     int // the size of the peer's window
+	SendCredits     int // sends that this end could still post
+	PeerSendCredits int // sends that the peer could post, as far as this end knew
+	CreditsOwed     int // freed by reading but not yet returned to the peer
 	SendsInFlight   int // on this connection
-	StackCredits    int // free of its worker's Options.Credits
+	StackCredits    int // how many of the worker's Options.Credits were free
 
-	LastHeard time.Duration // since anything came from the peer
+	LastHeard time.Duration // time since anything arrived from the peer
 }
 
+// Error describes the timeout and suggests what to check.
 func (e *TimeoutError) Error() string {
 	ms := func(d time.Duration) time.Duration { return d.Round(time.Millisecond) }
 	return fmt.Sprintf("rdma: send to %s timed out in queue %s: %v outstanding (%v internal, %v active); "+
@@ -61,7 +64,7 @@ func (q Queue) advice() string {
 	}
 }
 
-// MarshalJSON gives the report as the admin socket shows it, with times in seconds.
+// MarshalJSON encodes e as the admin socket shows it, with durations in seconds.
 func (e *TimeoutError) MarshalJSON() ([]byte, error) {
 	return json.Marshal(struct {
 		At              time.Time `json:"at"`

@@ -20,8 +20,8 @@ const (
 	waitingWarnings = 8
 )
 
-// A watchdog is the goroutine that looks at every socket once a tick, and trims
-// the pools. With no sockets and nothing to trim it sleeps.
+// A watchdog is the goroutine that checks every socket for timeouts once a tick, and
+// trims the pools. It sleeps while there are no sockets and nothing to trim.
 type watchdog struct {
 	tick       time.Duration
 	rouse      chan struct{} // capacity 1
@@ -89,7 +89,8 @@ func (st *Stack) watch() {
 				return
 			case <-time.After(w.tick):
 			}
-			// If this process was itself stopped, its peers get time to be heard.
+			// A very late tick means that this process was paused. Hold off timeouts
+			// until the peers have had time to be heard.
 			if now := st.clock.Now(); now.Since(before) > max(4*w.tick, longestTick) {
 				awakeSince = now
 			}
@@ -116,7 +117,7 @@ func (st *Stack) trimPools() (more bool) {
 	return more
 }
 
-// inspectSockets reports whether there are any.
+// inspectSockets inspects each socket, and reports whether there are any.
 func (st *Stack) inspectSockets(mayExpire bool) bool {
 	sockets, now := st.allSockets(), st.clock.Now()
 	for _, s := range sockets {
@@ -127,7 +128,8 @@ func (st *Stack) inspectSockets(mayExpire bool) bool {
 	return len(sockets) > 0
 }
 
-// inspect returns the error that it failed the socket with, if any.
+// inspect does the socket's periodic work. If mayExpire is set and it has timed out,
+// inspect fails it and returns the error.
 func (s *socket) inspect(now clock.Instant, mayExpire bool) (err error) {
 	s.update(func(m *stream.Stream) {
 		if !m.Active() {

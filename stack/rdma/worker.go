@@ -12,9 +12,9 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-// A worker is a group of connections that shares nothing with the others on the
-// way of a message. It is no goroutine. It opens each device for itself, and so
-// has its own completion queue and pools there.
+// A worker is a group of connections, not a goroutine. It opens each device
+// separately, and so has its own completion queue and pools. Workers share no lock on
+// the data path.
 type worker struct {
 	counters meter.Counters
 	credits  chunk.Gate
@@ -40,8 +40,9 @@ func (st *Stack) candidatesLocked(provider, name string) []*worker {
 	return slices.SortedStableFunc(slices.Values(st.workers[:usable]), func(a, b *worker) int { return cmp.Compare(a.sockets, b.sockets) })
 }
 
-// useDevice gives a new socket to a worker. It returns that worker's device, for
-// leaveDevice. If the least busy one cannot open it, one that has it open serves.
+// useDevice assigns a new socket to the least busy worker, and returns that worker's
+// device. If that worker cannot open the device, one that already has it open is used.
+// The caller must call leaveDevice.
 func (st *Stack) useDevice(p provider, name string) (_ *device, err error) {
 	st.opening.Lock()
 	defer st.opening.Unlock()
@@ -67,8 +68,8 @@ func (st *Stack) useDevice(p provider, name string) (_ *device, err error) {
 	return nil, err
 }
 
-// joinDevice counts one more socket on the device under key, which is fresh unless
-// that is nil. It returns nil if there is none.
+// joinDevice counts one more socket on the device with the given key, first storing
+// fresh there if it is not nil. It returns nil if the device is not open.
 func (st *Stack) joinDevice(key deviceKey, fresh *device) *device {
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -81,7 +82,8 @@ func (st *Stack) joinDevice(key deviceKey, fresh *device) *device {
 	return d
 }
 
-// isFirst reports whether d is the one that counts and logs what every worker sees of its device.
+// isFirst reports whether d is the first of the workers' handles on its device. Every
+// handle gets port events, and only the first counts and logs them.
 func (d *device) isFirst() bool {
 	devices := d.stack.openDevices()
 	i := slices.IndexFunc(devices, func(other *device) bool { return other.key.provider == d.key.provider && other.key.name == d.key.name })
@@ -108,7 +110,7 @@ func (st *Stack) releaseDevice(d *device) {
 	}
 }
 
-// retireDevice gives d to no new connection. It closes with its last socket.
+// retireDevice stops assigning new connections to d, which closes with its last socket.
 func (st *Stack) retireDevice(d *device) {
 	st.mu.Lock()
 	current := st.devices[d.key] == d

@@ -38,8 +38,9 @@ func (s *socket) write(src stack.Buffers, mayWait bool) (int64, error) {
 	return s.writeInSteps(src, mayWait)
 }
 
-// writeInSteps has taken the writing side. If it may not wait it polls once in
-// place of that, since what it lacks may lie in the completion queue.
+// writeInSteps is the slow path of write, which has already taken the writing side. If
+// it may not wait, it polls once before it gives up, since the credit or slot that it
+// lacks may be in the completion queue.
 func (s *socket) writeInSteps(src stack.Buffers, mayWait bool) (int64, error) {
 	cur, polled := stream.Cursor{Rest: src}, false
 	for {

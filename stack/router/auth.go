@@ -17,12 +17,17 @@ import (
 	"github.com/asyncmsgr/msgr/stack/mtls"
 )
 
-// Credentials are what a source can show to a router that asks. Each may be left out.
+// Credentials are what a [Stack] presents to routers that require authentication. All
+// fields are optional.
 type Credentials struct {
+	// TLS is used with routers that set [Options.TLS].
 	TLS *mtls.Credentials
 
+	// Keyring is used with routers that set [Options.Keyring].
 	Keyring *cephx.Keyring
-	Name    string // the entity whose key to prove; by default client.admin
+
+	// Name is the entity in Keyring to authenticate as. It defaults to "client.admin".
+	Name string
 }
 
 // shown is Credentials, with the keys copied.
@@ -32,7 +37,8 @@ type shown struct {
 	keys keyset.Set
 }
 
-// A source of the first release prints the text of a demand as a refusal.
+// A source that predates authentication prints a demand's text as the reason for a
+// refusal, so the text names the remedy.
 const (
 	demandCertificate = "this router requires a certificate; set ms_tls_cert, ms_tls_key and ms_tls_ca"
 	demandKey         = "this router requires a key; set keyring"
@@ -115,9 +121,11 @@ func unmet(what string, err error) error {
 	return fmt.Errorf("%w: the source did not show %s, and may have none: %w", stack.ErrUntrusted, what, err)
 }
 
-// SetKeyring replaces Options.Keyring with the keys that keyring has now. The
-// streams of an entity that it lacks end. If keyring is empty, or a pending key
-// in it is damaged, nothing changes.
+// SetKeyring replaces the keys that sources authenticate against with a copy of those
+// in keyring, and closes the streams of entities that it no longer lists.
+//
+// It returns an error and changes nothing if keyring is empty or has a malformed
+// pending key, or if the Server was started without [Options.Keyring].
 func (s *Server) SetKeyring(keyring *cephx.Keyring) error {
 	if s.keys.Load() == nil {
 		return errors.New("router: there is no keyring to replace; a router can require keys only from its start")
@@ -135,7 +143,9 @@ func (s *Server) isRevoked(st *stream) bool {
 	return st.entity != "" && (*s.keys.Load())[st.entity] == nil
 }
 
-// SetCredentials says what to show in the dials that follow. It copies the keys.
+// SetCredentials sets the credentials for later dials; open sockets are not affected.
+// It copies the keys, so call it again after changing the keyring. It fails only if
+// c.Name is not a valid entity name.
 func (s *Stack) SetCredentials(c Credentials) (err error) {
 	next := shown{tls: c.TLS, name: denc.Entity{Type: denc.TypeClient, ID: "admin"}}
 	if c.Name != "" {
@@ -144,7 +154,7 @@ func (s *Stack) SetCredentials(c Credentials) (err error) {
 		}
 	}
 	if c.Keyring != nil {
-		next.keys, _ = keyset.Of(c.Keyring) // a damaged pending key is only not shown
+		next.keys, _ = keyset.Of(c.Keyring) // a malformed pending key is skipped
 	}
 	s.shown.Store(&next)
 	return nil

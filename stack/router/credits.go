@@ -11,8 +11,8 @@ import (
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
 
-// keptDeparted is how many sources with no stream are remembered, so that their
-// marks survive a reconnect and can be read after the event.
+// keptDeparted is how many sources without streams are remembered, so that their
+// low-water marks survive a reconnect and can be read after an incident.
 const keptDeparted = 64
 
 // credits is a number of buffers that may be held. Waiters are served in order.
@@ -35,8 +35,9 @@ func giveBack(levels []*credits) {
 	}
 }
 
-// A host is the sources of one IP address. A source names itself, so without a
-// limit on the host, one that used many names could take every buffer and stream.
+// A host groups the sources at one IP address. A source chooses its own nonce, so
+// without a limit per host, one machine could pose as many sources and take every
+// buffer and stream.
 type host struct {
 	name    string
 	credits *credits

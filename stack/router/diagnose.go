@@ -25,8 +25,9 @@ type usage struct {
 	oldestStream *stream
 }
 
-// Diagnose returns the stalls that have lasted a second or more, worst first,
-// and then those of the router's stacks. It answers while traffic is stuck.
+// Diagnose returns the router's stalls that have lasted at least a second, most
+// serious first, followed by those of its stacks. It does not block on stalled
+// streams.
 func (s *Server) Diagnose() []stack.Finding {
 	var pool, atCap, notReading []stack.Finding
 	clock := s.clock(time.Now())

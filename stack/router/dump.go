@@ -7,7 +7,8 @@ import (
 	"time"
 )
 
-// A Dump is a router's state at one moment.
+// A Dump is a snapshot of a router's state. The admin command "router dump" returns it
+// as JSON.
 type Dump struct {
 	Listen string   `json:"listen"`
 	Allow  []string `json:"allow"`
@@ -15,42 +16,42 @@ type Dump struct {
 	BufferSize        int        `json:"buffer_size"`
 	Pool              Credits    `json:"pool"`
 	HandshakesPending int        `json:"handshakes_pending"`
-	Peers             []PeerDump `json:"peers"` // by name; some that have left too
+	Peers             []PeerDump `json:"peers"` // sorted by name; includes some recently disconnected sources
 }
 
-// Credits counts buffers: those of the pool, or those that one peer may hold.
+// Credits reports the use of a buffer allowance: the whole pool, or one source's share.
 type Credits struct {
 	Total   int `json:"total"`
 	Free    int `json:"free"`
 	MinFree int `json:"min_free"` // the low-water mark
 }
 
-// A PeerDump is the state of one source peer.
+// A PeerDump is the state of one source, that is, one dialing [Stack].
 type PeerDump struct {
-	Peer    string       `json:"peer"` // IP/nonce
+	Peer    string       `json:"peer"` // IP/NONCE; the nonce distinguishes sources on one host
 	Credits Credits      `json:"credits"`
 	Waits   uint64       `json:"waits"` // times that a stream had to wait for a buffer
 	Streams []StreamDump `json:"streams"`
 }
 
-// A StreamDump is the state of one stream.
+// A StreamDump is the state of one relayed stream.
 type StreamDump struct {
 	Source      string   `json:"source"`
 	Destination string   `json:"destination"`
-	In          string   `json:"in"`  // the provider toward the source
-	Out         string   `json:"out"` // the provider toward the destination
-	Forward     FlowDump `json:"forward"`
-	Back        FlowDump `json:"back"`
+	In          string   `json:"in"`      // the provider toward the source
+	Out         string   `json:"out"`     // the provider toward the destination
+	Forward     FlowDump `json:"forward"` // from source to destination
+	Back        FlowDump `json:"back"`    // from destination to source
 }
 
-// A FlowDump says how long one direction of a stream has held a buffer, or
-// waited for one. Both are 0 while it is idle.
+// A FlowDump reports how long one direction of a stream has been holding a buffer, or
+// waiting for one. Both are 0 while it is idle.
 type FlowDump struct {
 	HoldingSeconds float64 `json:"holding_seconds"`
 	WaitingSeconds float64 `json:"waiting_seconds"`
 }
 
-// Dump returns the router's state. It answers while traffic is stuck.
+// Dump returns a snapshot of the router's state. It does not block on stalled streams.
 func (s *Server) Dump() Dump {
 	dump := Dump{Listen: s.Addr().String(), BufferSize: s.options.BufferSize, Pool: s.pool.dump(), Peers: []PeerDump{}}
 	for _, rule := range s.options.Allow {

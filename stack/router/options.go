@@ -14,38 +14,55 @@ import (
 	"github.com/asyncmsgr/msgr/stack/mtls"
 )
 
-// Options configures a Server. Stack and Allow are required.
+// Options configures a [Server]. Stack and Allow are required.
 type Options struct {
-	Stack     stack.Stack // accepts sources; the caller closes it
-	NextStack stack.Stack // dials destinations, if not Stack; the caller closes it
+	// Stack accepts connections from sources. The Server does not close it.
+	Stack stack.Stack
 
-	// Allow lists the destinations that the router relays to.
+	// NextStack dials destinations. It defaults to Stack. The Server does not close it.
+	NextStack stack.Stack
+
+	// Allow lists the destinations that sources may reach. All others are refused.
 	Allow []Rule
 
-	// With TLS, a source must show a certificate that it trusts, and the stream
-	// runs inside TLS as far as the router. With Keyring, it must prove one of those keys.
-	TLS     *mtls.Credentials
+	// TLS, if set, requires each source to present a trusted certificate. The stream is
+	// then encrypted between the source and the router.
+	TLS *mtls.Credentials
+
+	// Keyring, if set, requires each source to prove that it holds one of these keys. This
+	// does not encrypt the stream. The keys are copied; see [Server.SetKeyring].
 	Keyring *cephx.Keyring
 
-	// Buffers is the size of the pool: 1024 by default.
+	// Buffers is the number of relay buffers in the pool. It defaults to 1024.
 	Buffers int
-	// BufferSize is the most bytes in one buffer: 256 KiB by default, and at least 4 KiB.
+
+	// BufferSize is the size of each buffer in bytes. It defaults to 256 KiB, and must
+	// be at least 4 KiB.
 	BufferSize int
-	// PeerBufferCredits is how many buffers one source peer may hold over all
-	// its streams, both ways: 32 by default, or Buffers if that is less.
+
+	// PeerBufferCredits is how many buffers one source may hold at once, across all
+	// its streams and both directions. It defaults to 32, or to Buffers if that is
+	// smaller, and must not exceed Buffers.
 	PeerBufferCredits int
 
-	// MaxStreams is how many streams may be open: 16,384 by default, and
-	// half of that from one IP address. More are refused.
+	// MaxStreams limits the open streams. One IP address may use at most half of them.
+	// Further streams are refused. It defaults to 16,384.
 	MaxStreams int
-	// MaxHandshakes is how many sockets may have yet to name a destination:
-	// 1024 by default. One more closes the oldest.
+
+	// MaxHandshakes limits the connections that have yet to name a destination and
+	// authenticate. At the limit, a new connection closes the oldest. It defaults to
+	// 1024.
 	MaxHandshakes int
-	// HandshakeTimeout is how long each has to do so: 10 s by default.
+
+	// HandshakeTimeout is how long a connection has to name a destination and
+	// authenticate. It defaults to 10 s.
 	HandshakeTimeout time.Duration
 
+	// Counters, if set, is where the Server publishes its counters.
 	Counters *perfcounters.Registry
-	Logger   *slog.Logger
+
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
 }
 
 func (o Options) withDefaults() (Options, error) {

@@ -31,8 +31,8 @@ func (s *Server) endStreams(due func(*stream) bool) {
 	}
 }
 
-// isAbandoned finds a flow that is stuck, and whose sender has gone. It cannot
-// learn that by reading, since it reads no more until it has written.
+// isAbandoned reports whether a flow of st is blocked and its sender has gone. The
+// flow cannot discover that itself, since it reads nothing until its write finishes.
 func (s *Server) isAbandoned(st *stream) bool {
 	clock := s.clock(time.Now())
 	for _, f := range [...]*flow{&st.forward, &st.back} {
@@ -40,7 +40,8 @@ func (s *Server) isAbandoned(st *stream) bool {
 		if stuck < jamTime {
 			continue
 		}
-		// A source that breaks off has given its bytes up. Any other sender's are still due.
+		// A source that resets the connection has given up on its bytes. Any other
+		// sender's get drainTime.
 		if gone, broken := senderState(f.from.Status()); broken && f == &st.forward || gone && stuck >= drainTime {
 			return true
 		}

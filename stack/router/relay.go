@@ -115,8 +115,8 @@ func (f *flow) run(ctx context.Context) {
 	}
 }
 
-// awaitFirstByte is how an idle flow waits with no buffer. The rest of what was
-// sent with that byte is then there to be read.
+// awaitFirstByte reads a single byte, so that an idle flow holds no buffer. Whatever
+// was sent with that byte can then be read without waiting.
 func (f *flow) awaitFirstByte() bool {
 	for {
 		n, err := f.from.Read(f.first[:])
@@ -130,11 +130,14 @@ func (f *flow) awaitFirstByte() bool {
 	}
 }
 
-// takeBuffer waits for a credit at each level. ok is false if ctx ended first.
+// takeBuffer waits for a credit from the source, its host and the pool, in that order.
+// ok is false if ctx ends first.
 //
-// It gives up, with held false, if the opposite flow has a buffer: that one may
-// be stuck on a peer that will not read until it has written, and so on us.
-// It also does if its path gets none: they may all be stuck on other destinations.
+// In two cases it stops waiting and returns held false, and the flow then moves
+// reserveSize bytes outside the pool. First, if the opposite flow holds a buffer: it
+// may be blocked on a peer that will not read until we have read from it, which would
+// deadlock. Second, if no flow to this destination has a buffer after starveTime: they
+// may all be held by streams to other, stalled destinations.
 func (f *flow) takeBuffer(ctx context.Context) (held, ok bool) {
 	defer f.stopWaiting()
 	levels := f.source.levels[:]

@@ -8,10 +8,11 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// jamTime is how long a socket may send nothing of what it has queued, and still deliver that after Close.
+// jamTime is how long a socket may fail to send any queued data before Close resets it
+// instead of delivering that data.
 const jamTime = 3 * time.Second
 
-// A routed is a socket to a router that stands for one to the destination.
+// A routed is a socket to a router that presents itself as a socket to the destination.
 type routed struct {
 	stack.Socket
 	tcp         lingerer // under any TLS; nil on other stacks
@@ -21,9 +22,10 @@ type routed struct {
 	heard       atomic.Bool // from the destination
 }
 
-// The end of a TCP stream waits behind its unsent bytes. So if the destination
-// is frozen, only a reset tells the router that the source has gone. A routed
-// socket is set to send one, also when its process dies, and Close undoes that.
+// A lingerer is a TCP socket whose SO_LINGER can be set. A FIN queues behind unsent
+// data, so if the destination is frozen, only a reset tells the router that the source
+// has gone. Routed sockets therefore have a linger time of 0, which also covers a
+// crash. An orderly Close restores the default.
 type lingerer interface{ SetLinger(seconds int) error }
 
 func (r *routed) RemoteAddr() net.Addr { return r.destination }

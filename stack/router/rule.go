@@ -13,7 +13,8 @@ import (
 	"strings"
 )
 
-// A Rule is one entry of an allow-list. The zero Rule allows nothing.
+// A Rule is one entry of an allow-list: a network or host name, and optionally a set
+// of ports. Create one with [ParseRule]. The zero Rule allows nothing.
 type Rule struct {
 	network netip.Prefix
 	name    string      // in place of network
@@ -22,10 +23,13 @@ type Rule struct {
 
 type portRange struct{ first, last uint16 }
 
-// ParseRule reads CIDR[:PORTS], such as "10.1.0.0/16", "fd00::/8:6789" or
-// "10.1.0.0/16:3300,6800-7300". One address may stand for the CIDR, in
-// brackets if it is IPv6 and has ports. So may a host name with a dot or with
-// ports, which allows the addresses that it has at the time of each dial.
+// ParseRule parses a rule of the form CIDR[:PORTS], such as "10.1.0.0/16",
+// "fd00::/8:6789" or "10.1.0.0/16:3300,6800-7300". A rule without ports allows all
+// ports.
+//
+// A single IP address may replace the CIDR; put an IPv6 address in brackets if ports
+// follow. A host name may also replace it, provided that the name contains a dot or is
+// followed by ports. The router resolves the name at each dial.
 func ParseRule(text string) (Rule, error) {
 	rule, err := parseRule(strings.TrimSpace(text))
 	if err != nil {
@@ -34,7 +38,8 @@ func ParseRule(text string) (Rule, error) {
 	return rule, nil
 }
 
-// The last label begins with a letter, so that a slip such as 10.1.0 is no name.
+// The last label must begin with a letter, so that a typo such as 10.1.0 is not taken
+// for a name.
 var namePattern = regexp.MustCompile(`^([\w-]+\.)*[a-zA-Z][\w-]*\.?$`)
 
 func parseRule(text string) (rule Rule, err error) {
@@ -90,7 +95,7 @@ func parsePort(text string) uint16 {
 	return uint16(port)
 }
 
-// String returns the Rule as ParseRule reads it.
+// String formats the Rule in the syntax that [ParseRule] accepts.
 func (r Rule) String() string {
 	text, separator := cmp.Or(r.name, r.network.String()), ":"
 	for _, p := range r.ports {

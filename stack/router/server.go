@@ -25,7 +25,7 @@ import (
 // dialTimeout bounds resolving and reaching a destination.
 const dialTimeout = 10 * time.Second
 
-// A Server is a router.
+// A Server is a running router. Its methods are safe for concurrent use.
 type Server struct {
 	options      Options
 	listener     stack.Listener
@@ -55,7 +55,8 @@ type handshake struct {
 	began  time.Time
 }
 
-// Listen starts a router on addr. ctx bounds the call, not the router's life.
+// Listen starts a router on addr, which runs in the background until [Server.Close].
+// ctx limits only the call to Listen.
 func Listen(ctx context.Context, addr string, options Options) (*Server, error) {
 	options, err := options.withDefaults()
 	if err != nil {
@@ -90,7 +91,8 @@ func Listen(ctx context.Context, addr string, options Options) (*Server, error) 
 // Addr returns the address that the router listens on.
 func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 
-// Close ends every stream at once, and waits for the router's goroutines.
+// Close stops listening, closes every stream without draining it, and waits for the
+// router's goroutines to exit. It does not close the stacks in [Options].
 func (s *Server) Close() error {
 	s.end()
 	s.listener.Close()
@@ -206,8 +208,8 @@ func (s *Server) refuse(in stack.Socket, r *refusal) {
 	_ = s.reply(in, record{kind: r.kind, text: r.reason}) // the socket closes either way
 }
 
-// connect resolves destination itself, and dials only literal addresses that it
-// has judged: a second look-up by the stack could give another answer.
+// connect resolves destination itself, and dials only the IP addresses that passed the
+// allow-list. If the stack resolved the name again, it could get a different answer.
 func (s *Server) connect(ctx context.Context, destination string) (stack.Socket, netip.AddrPort, *refusal) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()

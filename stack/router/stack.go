@@ -1,8 +1,15 @@
-// Package router joins networks that have no route or no transport in common.
+// Package router relays streams between networks that have no route or no transport in
+// common, such as TCP clients and an RDMA fabric.
 //
-// A [Server] accepts on one stack and relays bytes on another. A [Stack] dials
-// through such routers. Whatever runs on the stream, such as sessions and
-// encryption, stays end to end.
+// A [Server] is the router. It accepts connections from sources on one stack, dials
+// the destination that each asks for on the same or another stack, and copies bytes
+// both ways. A [Stack] is the source's side: it dials through a list of routers and
+// fails over between them. A router does not interpret the bytes, so sessions and
+// encryption stay end to end.
+//
+// A router has a fixed pool of buffers. Each direction of a stream holds at most one,
+// and only while it is moving data. Limits on each source and each IP address keep a
+// destination that stops reading from exhausting the pool.
 package router
 
 import (
@@ -20,14 +27,17 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// ErrNotAllowed is in the error of a dial that a router's allow-list refused.
+// ErrNotAllowed is wrapped by the error from [Stack.Dial] when the destination is not
+// on a router's allow-list.
 var ErrNotAllowed = errors.New("not allowed")
 
-// attemptTimeout outlasts a router's own dial, so that its reason arrives.
+// attemptTimeout is longer than a router's own dial timeout, so that the router's
+// error arrives first.
 const attemptTimeout = dialTimeout + 5*time.Second
 
-// A Stack dials through routers, and listens as the stack under it does.
-// To a router, one Stack is one source peer.
+// A Stack is a [stack.Stack] that dials through routers. Listening does not involve
+// them. A router counts all streams from one Stack as one source when it applies
+// [Options.PeerBufferCredits]. A Stack is safe for concurrent use.
 type Stack struct {
 	under   stack.Stack
 	routers []string
@@ -41,8 +51,9 @@ var (
 	_ stack.Diagnoser = (*Stack)(nil)
 )
 
-// NewStack returns a Stack that reaches the routers, each HOST:PORT, by under.
-// Closing it closes under.
+// NewStack returns a Stack that uses under to reach the given routers, each a
+// HOST:PORT. It makes no connection until Dial. On success it takes ownership of
+// under: closing the Stack closes under.
 func NewStack(under stack.Stack, routers []string) (*Stack, error) {
 	if under == nil {
 		return nil, errors.New("router: NewStack needs a stack to reach the routers by")
@@ -72,9 +83,12 @@ func splitAddr(addr string) (host string, port uint16, err error) {
 	return host, port, nil
 }
 
-// Dial tries each router once, from the one that worked last, and shares what
-// time ctx allows among them. A host name in addr is resolved by the router.
-// The error gives every router's reason.
+// Dial connects to addr, a HOST:PORT, through a router. The router resolves a host
+// name in addr.
+//
+// Dial tries each router once, starting with the one that last worked, and divides the
+// time until ctx's deadline among them. If all fail, the error wraps each router's
+// error, which may match [ErrNotAllowed] or [stack.ErrUntrusted].
 func (s *Stack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
 	if _, _, err := splitAddr(addr); err != nil {
 		return nil, fmt.Errorf("router: dial: %w", err)
@@ -94,7 +108,8 @@ func (s *Stack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
 		}
 		failure, separator = fmt.Errorf("%w%s through %s: %w", failure, separator, s.routers[i], err), ";"
 		if ctx.Err() != nil {
-			// The caller's patience may be shorter than ours: let its next dial start further on.
+			// The caller's timeout may always expire on this router, so start the next
+			// dial at the one after it.
 			s.current.CompareAndSwap(int32(first), int32((i+1)%len(s.routers)))
 			break
 		}
@@ -102,7 +117,8 @@ func (s *Stack) Dial(ctx context.Context, addr string) (stack.Socket, error) {
 	return nil, failure
 }
 
-// passOver makes the next dial start after a router, unless it starts elsewhere by now.
+// passOver makes the next dial start at the following router, unless another dial has
+// already moved on.
 func (s *Stack) passOver(router int) {
 	s.current.CompareAndSwap(int32(router), int32((router+1)%len(s.routers)))
 }
@@ -167,15 +183,15 @@ func (s *Stack) request(ctx context.Context, r *routed, addr string) error {
 	}
 }
 
-// Listen listens on the stack under s. Routers play no part in it.
+// Listen listens directly on the underlying stack.
 func (s *Stack) Listen(ctx context.Context, addr string) (stack.Listener, error) {
 	return s.under.Listen(ctx, addr)
 }
 
-// Close closes the stack under s.
+// Close closes the underlying stack.
 func (s *Stack) Close() error { return s.under.Close() }
 
-// Diagnose returns the findings of the stack under s.
+// Diagnose returns the findings of the underlying stack, if it is a [stack.Diagnoser].
 func (s *Stack) Diagnose() []stack.Finding { return findingsOf(s.under) }
 
 func findingsOf(s stack.Stack) []stack.Finding {

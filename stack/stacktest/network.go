@@ -9,11 +9,13 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// A Network joins simulated hosts in memory, and breaks their links on demand.
-// It runs no goroutine, and every wait in it is durable in the sense of
-// testing/synctest if the Network was made inside the bubble.
+// A Network connects simulated hosts in memory, and injects faults between them on
+// demand. It is safe for concurrent use, and runs no background goroutines. If it is
+// created inside a testing/synctest bubble, all of its waits are durably blocking, so
+// tests can run on fake time.
 //
-// Hosts are named by IP address. Methods panic on a name that is not one.
+// Hosts are identified by IP address. The methods panic if a host argument is not a
+// valid IP address.
 type Network struct {
 	pipeSize int
 	buffers  stack.Pool
@@ -38,8 +40,8 @@ type route struct {
 
 const never = -1
 
-// NewNetwork returns a Network in which each direction of a link holds up to
-// pipeSize unread bytes. Zero means 64 KiB.
+// NewNetwork returns a Network in which each direction of a connection buffers up to
+// pipeSize unread bytes before writes block. If pipeSize is 0, it defaults to 64 KiB.
 func NewNetwork(pipeSize int) *Network {
 	if pipeSize <= 0 {
 		pipeSize = 64 << 10
@@ -53,15 +55,15 @@ func NewNetwork(pipeSize int) *Network {
 	return n
 }
 
-// Host returns a new Stack on the host ip. It listens on that address or on a
-// wildcard, and its addresses are [*net.TCPAddr]. Closing it and asking for
-// another is a restart of the process.
+// Host returns a new Stack for the host with address ip. The Stack can listen on that
+// address or on a wildcard, and reports addresses as [*net.TCPAddr]. To simulate a
+// process restart, close the Stack and call Host again.
 func (n *Network) Host(ip string) stack.Stack {
 	return &host{network: n, ip: netip.MustParseAddr(ip)}
 }
 
-// Cut resets every link between two hosts. Unread bytes are lost, and reads
-// and writes fail with ECONNRESET at both ends. New dials work.
+// Cut resets every connection between hosts a and b. Unread bytes are lost, and reads
+// and writes fail with ECONNRESET at both ends. New dials still succeed.
 func (n *Network) Cut(a, b string) {
 	n.bothWays(a, b, func(r *route) {
 		for _, s := range r.senders {
@@ -71,33 +73,38 @@ func (n *Network) Cut(a, b string) {
 	})
 }
 
-// CutAfter lets count more bytes pass from one host to the other, over present
-// or future links, and resets the link that carries the last of them; with 0,
-// the next link to be written to. The receiver can read exactly those bytes.
-// It strikes once. A negative count calls it off.
+// CutAfter lets count more bytes pass from one host to the other, over existing or
+// future connections, and then resets the connection that carried the last of them.
+// The receiver can still read those bytes. If count is 0, the next connection written
+// to is reset.
+//
+// The fault fires once. A negative count cancels a pending fault.
 func (n *Network) CutAfter(from, to string, count int64) {
 	n.oneWay(from, to, func(r *route) { r.cutAt = r.after(count) })
 }
 
-// CorruptAfter lets count more bytes pass from one host to the other, and
-// inverts the next. It strikes once. A negative count calls it off.
+// CorruptAfter lets count more bytes pass from one host to the other, and then inverts
+// the bits of the next byte. The fault fires once. A negative count cancels a pending
+// fault.
 func (n *Network) CorruptAfter(from, to string, count int64) {
 	n.oneWay(from, to, func(r *route) { r.corruptAt = r.after(count) })
 }
 
-// Stall parts two hosts silently until Resume. Nothing arrives, not even word
-// of a Close; writes fill the pipe and then wait; dials wait.
+// Stall partitions hosts a and b until [Network.Resume], without causing any error.
+// Neither data nor a Close reaches the other side. Writes block once the connection's
+// buffer is full, and dials block.
 func (n *Network) Stall(a, b string) { n.bothWays(a, b, func(r *route) { r.stalled = true }) }
 
-// Resume ends a Stall. Nothing was lost.
+// Resume ends a [Network.Stall]. Everything written in the meantime is delivered.
 func (n *Network) Resume(a, b string) { n.bothWays(a, b, func(r *route) { r.stalled = false }) }
 
-// Delay makes later bytes, closes and dials take d between two hosts, each way.
+// Delay sets the one-way latency between hosts a and b, in both directions. It applies
+// to later writes, closes and dials.
 func (n *Network) Delay(a, b string, d time.Duration) {
 	n.bothWays(a, b, func(r *route) { r.delay = d })
 }
 
-// Sent returns how many bytes one host has written to the other.
+// Sent returns the total number of bytes that one host has written to the other.
 func (n *Network) Sent(from, to string) int64 {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -1,5 +1,8 @@
-// Package stacktest checks implementations of [stack.Stack], and has an
-// in-memory [Network] for testing what runs on top of one.
+// Package stacktest provides test support for transports and for the code that runs on them.
+//
+// [Run] is a conformance suite for implementations of [stack.Stack]. [Network] is an
+// in-memory network that can cut, stall, delay and corrupt connections, for testing
+// how a service handles faults. It works with testing/synctest.
 package stacktest
 
 import (
@@ -16,15 +19,17 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// patience only bounds a failure, so it suits an emulated machine under load.
+// patience only limits how long a failing check hangs, so it is generous enough for a
+// loaded, emulated machine.
 const patience = 2 * time.Minute
 
-// Run checks, in subtests, that sockets which dialer makes to listener keep
-// the contracts of package stack and of [net.Conn]. The two may be one Stack.
-// addr is where to listen: a host that dialer can reach, and port 0.
+// Run checks, in subtests of t, that sockets dialed from dialer to listener meet the
+// contracts of package stack and of [net.Conn]. dialer and listener may be the same
+// Stack. addr is the address to listen on: use a host that dialer can reach, and port
+// 0.
 //
-// The last check closes both stacks. Another counts the process's goroutines
-// and descriptors, so do not call Run from a parallel test.
+// Run closes both stacks in its last subtest. Another subtest counts the process's
+// goroutines and file descriptors, so do not call Run from a parallel test.
 func Run(t *testing.T, dialer, listener stack.Stack, addr string) {
 	t.Helper()
 	under := subject{dialer, listener, addr}

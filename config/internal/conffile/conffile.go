@@ -1,5 +1,6 @@
-// Package conffile reads a ceph.conf, YAML, TOML or JSON file into keys and
-// their text. It knows nothing of what they mean.
+// Package conffile parses a ceph.conf, YAML, TOML or JSON file into a flat list of
+// keys and their text. Nested maps become dotted section names. It does not interpret
+// keys or values, so that package config can apply the same rules to every format.
 package conffile
 
 import (

@@ -37,8 +37,8 @@ func parseTree(text string, decode func(string) (tree, error)) ([]Entry, error) 
 	return flatten(nil, "", t), nil
 }
 
-// blameBlanks names a character that looks like a space, if the text is good
-// with spaces in its place. The decoders speak only of what follows from it.
+// blameBlanks returns a hint if text parses once its tabs or no-break spaces are
+// replaced by spaces. The decoders' own errors do not mention them.
 func blameBlanks(text string, decode func(string) (tree, error)) string {
 	for _, blank := range []struct{ char, name string }{{"\u00a0", "no-break spaces (U+00A0)"}, {"\t", "tabs"}} {
 		if !strings.Contains(text, blank.char) {

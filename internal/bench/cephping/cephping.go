@@ -1,4 +1,6 @@
-// Package cephping lets a messenger named mon.a answer the stock `ceph ping mon.a`.
+// Package cephping lets a messenger named mon.a answer the stock "ceph ping mon.a",
+// which shows that Ceph's own client can complete a handshake with it. It wraps the
+// program's Handler, and intercepts only the two message types that the command sends.
 package cephping
 
 import (

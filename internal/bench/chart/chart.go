@@ -1,4 +1,6 @@
-// Package chart draws benchmark results as SVG or PNG.
+// Package chart draws benchmark results with gonum/plot: size sweeps, bar rankings and
+// mesh matrices. Each function lays its panels out in one file, as SVG or PNG
+// according to the file's extension.
 package chart
 
 import (

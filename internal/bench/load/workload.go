@@ -1,5 +1,11 @@
-// Package load is the traffic of msgr-bench: a client that applies a workload
-// and counts what arrives, and the server that answers it.
+// Package load generates the traffic of msgr-bench. A [Client] applies a [Workload]
+// and measures it, and a [Server] answers.
+//
+// On each Conn the client first sends a plan that describes the traffic. It then runs
+// a warm-up phase and a measured phase, each of which ends only when all its messages
+// have arrived, and finally fetches the server's tally to account for every message.
+// With a Rate the loop is open, and latency is measured from when a request was due,
+// so a stall cannot hide by delaying later requests.
 package load
 
 import (

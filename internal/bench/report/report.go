@@ -1,4 +1,6 @@
-// Package report saves, summarises and compares the results of msgr-bench.
+// Package report saves, summarises and compares the results of msgr-bench. Results of
+// the same [Case] are rounds of one measurement, and are shown as their median and
+// range. [Compare] calls a change real only if the two ranges do not overlap.
 package report
 
 import (

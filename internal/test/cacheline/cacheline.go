@@ -1,4 +1,6 @@
-// Package cacheline lets a test check a struct's padding.
+// Package cacheline lets a test check a struct's padding: it verifies from field
+// offsets that groups of fields written by different goroutines can never share a
+// cache line.
 package cacheline
 
 import (

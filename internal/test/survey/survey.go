@@ -1,4 +1,6 @@
-// Package survey lets a test find what two workers share, by reflection.
+// Package survey lets a test find what two workers share. It walks their data by
+// reflection, recording every word and mutex, so that the test can see which cache
+// lines traffic writes, or hold all of one worker's locks while the other runs.
 package survey
 
 import (

@@ -1,4 +1,5 @@
-// Package testca is a certificate authority for tests and benchmarks.
+// Package testca is a throwaway certificate authority for tests and benchmarks. It
+// writes the PEM files that package mtls and the ms_tls_* options read.
 package testca
 
 import (

@@ -20,7 +20,8 @@ const (
 	socketExports = verbs.MaxExports * SmallestExport // bytes
 )
 
-// An Arena is the memory that one socket exported to its peer. It is unmapped
+// An Arena is the memory that one socket has exported for its peer to READ. It is a
+// first-fit allocator over regions that are registered on demand. They are unmapped
 // once the queue pair is closed and every piece has been released.
 type Arena struct {
 	memory *Memory
@@ -28,11 +29,11 @@ type Arena struct {
 
 	growing sync.Mutex    // held while memory is exported; guards sealed and paused; taken before mu
 	sealed  bool          // nothing more is exported
-	paused  clock.Instant // until when
+	paused  clock.Instant // after a failed export, when to try again
 
 	mu      sync.Mutex // guards the rest; taken under the socket's lock
 	regions []region
-	gaps    []extent // by region, then offset; no two touch
+	gaps    []extent // the free list, by region and offset; adjacent gaps are merged
 	idle    []*exported
 	bytes   int
 	lent    int
@@ -84,7 +85,7 @@ func (a *Arena) Alloc(n int) (b stack.Buffer, registered int, err error) {
 	}
 }
 
-// Seal waits for an Export that is under way, and allows no more.
+// Seal waits for any Export in progress, and prevents further ones.
 func (a *Arena) Seal() {
 	a.growing.Lock()
 	defer a.growing.Unlock()

@@ -5,14 +5,14 @@ import (
 	"sync"
 )
 
-// ErrNoRoom is a passing lack of memory that a connection can do without.
+// ErrNoRoom means that optional memory is not available now. The caller takes a slower path.
 var ErrNoRoom = errors.New("no room")
 
-// optionalEighths of a memlock limit may go to memory that only speeds things
-// up. The rest is kept for new connections.
+// optionalEighths is how many eighths of the memlock limit may be used for memory that
+// only improves speed. The rest is reserved for new connections.
 const optionalEighths = 5
 
-// passingBytes of that share are left for what handshakes pin for a moment.
+// passingBytes is the part of that share left free for what handshakes pin briefly.
 const passingBytes = 64 << 10
 
 // A purpose says what memory is registered for.
@@ -32,8 +32,8 @@ type Budget struct {
 	bytes [purposes]int64
 }
 
-// charge reports whether n more bytes may be registered, and if so counts them.
-// What a connection needs is left for the device to refuse, with its reason.
+// charge reports whether n more bytes may be registered, and if so counts them. It
+// never refuses memory that a connection needs: the device's own error explains more.
 func (b *Budget) charge(n int, why purpose, pinnable int64, exportLimit int) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()

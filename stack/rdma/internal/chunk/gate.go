@@ -25,7 +25,7 @@ type Gate struct {
 
 // A Claim is one writer's place at a gate.
 type Claim struct {
-	Writer  interface{ Notify() } // is told, with no wait, once the Claim has a token
+	Writer  interface{ Notify() } // notified when the Claim gets a token; must not block
 	held    bool                  // has a token; guarded by the socket's lock
 	joined  bool                  // may be in the queue; guarded by the socket's lock
 	granted atomic.Bool           // was given a token in the queue

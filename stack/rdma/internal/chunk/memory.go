@@ -1,10 +1,12 @@
-// Package chunk owns registered memory: the pools that records and READs use,
-// the arena that a connection exports to its peer, and the gate at which
-// writers wait in turn.
+// Package chunk manages registered memory. A [Pool] holds fixed-size chunks for sends,
+// receives and READs; it grows by registering slabs, and Trim frees idle ones. An
+// [Arena] is the memory that one connection lets its peer read. A [Budget] keeps all
+// of them within the memlock limit, and a [Gate] queues writers fairly for chunks and
+// credits.
 //
-// Registering and freeing are slow device commands. Only Reserve, Grow, Trim,
-// Close and an Arena's Alloc run them, under no lock that another call takes.
-// Their callers must hold no lock that polling takes.
+// Registering and freeing memory are slow device commands. Only Reserve, Prime, Grow,
+// Trim, Close and the Alloc methods run them, and never under a lock that the data
+// path takes. Their callers must not hold a lock that polling takes.
 package chunk
 
 import (
@@ -29,7 +31,8 @@ const (
 	pullBytes   = 64 << 20
 	exportBytes = 1 << 30
 
-	// The pools of one connection lend and pull this fraction of what a worker's do.
+	// A connection with a domain of its own gets 1/privateShare of a worker's limits
+	// for lending and pulling.
 	privateShare = 8
 )
 
@@ -104,7 +107,7 @@ func (m *Memory) share(bytes int, eighths int64) int {
 	return int(min(int64(bytes), m.pinnable/8*eighths))
 }
 
-// Alloc registers memory for a moment's use, outside the pools and the budget.
+// Alloc registers short-lived memory, outside the pools and the budget.
 func (m *Memory) Alloc(n int) (*verbs.Region, error) { return m.domain.Alloc(n) }
 
 // Pools returns each pool once.
@@ -130,7 +133,8 @@ type region struct {
 	purpose purpose
 }
 
-// register calls pin for n bytes, unless that gives ErrNoRoom.
+// register charges n bytes to the budget and calls pin. It returns ErrNoRoom if the
+// budget refuses.
 func (m *Memory) register(n int, why purpose, pin func(int) (*verbs.Region, error)) (region, error) {
 	if !m.config.Budget.charge(n, why, m.pinnable, m.share(exportBytes, 2)) {
 		return region{}, ErrNoRoom

@@ -23,8 +23,9 @@ type Chunk struct {
 	loans *atomic.Int32 // of the connection that lent it
 }
 
-// Loan returns the first n bytes of a chunk for which Pool.Lend said yes. It
-// counts in loans until its last Release, which returns it to the pool.
+// Loan returns the first n bytes of c as a counted Buffer, after Pool.Lend has granted
+// the loan. It is counted in loans until its last Release, which returns c to the
+// pool.
 func (c *Chunk) Loan(n int, loans *atomic.Int32) stack.Buffer {
 	c.loans = loans
 	loans.Add(1)
@@ -39,8 +40,8 @@ func (c *Chunk) Recycle() {
 	c.Pool.put(c, true)
 }
 
-// A Pool holds chunks of one size. Taking from it never registers memory: a
-// caller that comes away empty asks MayGrow, lets go of its locks, and calls Grow.
+// A Pool holds chunks of one size. Taking a chunk never registers memory. A caller
+// that finds the pool empty checks MayGrow, drops its locks, and calls Grow.
 type Pool struct {
 	_ perfcounters.Pad
 
@@ -65,7 +66,7 @@ type Pool struct {
 	lent       int
 
 	closed     bool
-	growPaused clock.Instant // until when
+	growPaused clock.Instant // after a failed Grow, when to try again
 	starvedAt  clock.Instant
 	refusal    Refusal
 
@@ -77,7 +78,7 @@ type State struct {
 	Name                     string
 	ChunkSize                int
 	Limit, Total, Free, Lent int
-	StarvedAt                clock.Instant // since when loans are refused and none came back; or 0
+	StarvedAt                clock.Instant // when loans began to be refused, if none has come back since; or 0
 	Refusal                  Refusal
 }
 

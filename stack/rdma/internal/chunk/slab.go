@@ -22,8 +22,8 @@ const (
 	// registerPause keeps the data path from retrying a failed registration at once.
 	registerPause = time.Second
 
-	// RefusalMemory is how long a refused connection counts as going on. It
-	// outlasts a messenger's longest pause between dials.
+	// RefusalMemory is how long a refusal is still reported as current. It is longer
+	// than a messenger's longest pause between dials.
 	RefusalMemory = 30 * time.Second
 )
 
@@ -38,7 +38,7 @@ type slab struct {
 	_ perfcounters.Pad // every loan writes used
 }
 
-// A Refusal is a run of connections that got no receives.
+// A Refusal records a run of connections that were refused for lack of receive chunks.
 type Refusal struct {
 	First, Last clock.Instant
 	Need        int
@@ -72,7 +72,8 @@ func (p *Pool) noteRefusal(need int, err error) {
 	r.Last, r.Need, r.Err = now, need, err
 }
 
-// Prime makes sure that a writer who waits for a chunk has one to wait for.
+// Prime gives an empty pool its first slab, so that a writer never waits on a pool
+// that has no chunks at all.
 func (p *Pool) Prime() error {
 	p.resizing.Lock()
 	defer p.resizing.Unlock()
@@ -116,7 +117,7 @@ func (p *Pool) Grow(n int) {
 	}
 }
 
-// available leaves out the free chunks that a writer has a token for.
+// available returns the free chunks that no writer holds a token for.
 func (p *Pool) available() int {
 	if p.Gate != nil {
 		return int(p.Gate.Free())

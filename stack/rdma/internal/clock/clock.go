@@ -1,4 +1,6 @@
-// Package clock is the RDMA stack's time: one word, read from the monotonic clock alone.
+// Package clock represents time in the RDMA stack as one machine word. It reads only
+// the monotonic clock, which is cheaper than time.Now, and its instants can be stored
+// atomically.
 package clock
 
 import "time"

@@ -1,13 +1,16 @@
-// Package credit is one end's side of the flow control between two queue pairs.
-// It does no I/O and reads no clock, so that tests can explore all its states.
+// Package credit does one end's accounting for flow control between two queue pairs.
+// It does no I/O and reads no clock, so tests can explore all of its states.
 //
-// A credit is one posted receive. Data records spend the window's credits.
-// Control records, which carry only credits and probes, have a small window of
-// their own, so that they flow however full the data window is.
+// A credit is one posted receive, and a record is one SEND. Each data record spends a
+// credit. The receiver returns the credit, in the header of any record that it sends,
+// after the application has read the data and the receive has been posted again.
+// Control records carry only credits and probes. They have a small window of their
+// own, so they can be sent even when the data window is full.
 //
-// An elastic window starts with a few short receives, and its reader resizes it.
-// It grows by posting more. A posted receive cannot be taken back, so it shrinks
-// by asking the writer to spend its credits on fillers, and not posting again.
+// An elastic window starts with a few short receives, and the receiver resizes it. It
+// grows by posting more. A posted receive cannot be withdrawn, so to shrink, the
+// receiver asks the sender to spend its credits on empty filler records, and does not
+// post those receives again.
 package credit
 
 import (
@@ -17,12 +20,13 @@ import (
 )
 
 const (
-	// ControlWindow is the number of receives kept for control records.
+	// ControlWindow is the number of receives reserved for control records.
 	//
-	// Returning a control credit can take a control record, which then owes one in
-	// turn. So a lone one is never returned by itself, or two idle ends would never
-	// stop; and the last one is spent only on a record that returns some, or both
-	// ends could run dry. Three is the least that leaves room for both rules.
+	// Returning a control credit may itself need a control record, whose credit must
+	// then be returned too. Two rules keep that stable. A single owed control credit
+	// never triggers a record, or two idle ends would exchange them forever. And the
+	// last control credit is spent only on a record that returns some, or both ends
+	// could run out. Three is the smallest window that allows both rules.
 	ControlWindow = 3
 
 	// ExtraReceives are posted beside the window: for control records and the FIN.
@@ -50,8 +54,10 @@ const (
 	Reclaim Flags = 1 << 14 // asks for fillers
 )
 
-// A Ledger counts the credits of one end. Each credit that this end grants goes
-// round: granted, unread, taken, owed, and granted again.
+// A Ledger counts the credits of one end. Each credit that this end grants cycles
+// through four states: granted (the peer may spend it), unread (its record has
+// arrived), taken (the record has been read), and owed (the receive is posted again,
+// but the peer has not been told).
 type Ledger struct {
 	limit, limitMark int // the agreed window, and the mark at that size
 	elastic          bool
@@ -92,7 +98,7 @@ func NewElastic(rest, limit, mark int) Ledger {
 	return l
 }
 
-// Scale carries a setting made for one window over to another.
+// Scale converts a setting chosen for a window of configured credits to one of agreed credits.
 func Scale(setting, configured, agreed int) int {
 	return max(setting*agreed/configured, 1)
 }
@@ -154,8 +160,8 @@ func (l *Ledger) sent() {
 	l.answer = false
 }
 
-// Settled reports that nothing is due: no repost, control record or filler.
-// It is the quick test for all three, and may say no when none of them is.
+// Settled is the fast-path check that no repost, control record or filler is due. It
+// may return false even though none is.
 func (l *Ledger) Settled() bool {
 	return l.taken+l.owed < l.mark && l.controlOwed <= 1 && l.resized == 0 && l.flags&^Short == 0 &&
 		!l.urgent && !l.answer && !l.nudge && !l.reclaimed
@@ -168,8 +174,9 @@ func (l *Ledger) ControlDue() bool {
 	return wanted && (l.controlHeld > 1 || l.controlHeld == 1 && l.controlOwed > 0)
 }
 
-// TakeFillers returns how many fillers may be sent now, and forgets the peer's
-// request. None follows an unread record, behind which its credit would be stuck.
+// TakeFillers returns how many fillers to send now, and clears the peer's request. It
+// returns 0 while any record is outstanding: credits return in order, so a filler's
+// credit would be stuck behind an unread record.
 func (l *Ledger) TakeFillers() int {
 	asked := l.reclaimed
 	l.reclaimed = false
@@ -227,7 +234,8 @@ func (l *Ledger) collect(g Grant) error {
 	l.held += gained
 	l.controlHeld += g.Control
 	if g.Flags&Short != 0 {
-		// Receives fill in the order of posting, and which of them are short is not said.
+		// The peer does not say which receives are short, so assume that all those now
+		// posted may be.
 		l.shortAhead = l.held + l.controlHeld + 1
 	}
 	l.answer = l.answer || g.Flags&Probe != 0

@@ -12,7 +12,8 @@ import (
 // ErrNoDevice means that the host has no RDMA device at all.
 var ErrNoDevice = errors.New("no RDMA device on this host; if it has a card, load its driver and ib_uverbs")
 
-// A Refusal says why no choice could be made, above the table to choose from.
+// A Refusal is the error when no port can be chosen. Its text is the cause, followed
+// by the table of ports.
 type Refusal struct {
 	Cause string
 	Table Table
@@ -20,7 +21,7 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return r.Cause + "\n" + r.Table.String() }
 
-// Forced holds what the options fix. The zero value fixes nothing.
+// Forced holds the choices that options override. The zero value overrides nothing.
 type Forced struct {
 	Device   string
 	Port     int

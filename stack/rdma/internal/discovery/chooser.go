@@ -9,9 +9,9 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-// A Chooser makes choices for many connections. A scan reads hundreds of files
-// for each port, so it keeps the table while what it picks there is still true.
-// It is safe for concurrent use.
+// A Chooser makes choices for many connections. A scan reads hundreds of files for
+// each port, so it caches the table, and checks only the chosen entry each time. It is
+// safe for concurrent use.
 type Chooser struct {
 	forced Forced
 	denied map[string]error // by device
@@ -38,8 +38,9 @@ func NewChooser(table Table, f Forced) *Chooser {
 	}
 }
 
-// Choose is [Table.Choose] on the host as it is now, except that an address whose
-// port is lost waits for it. The port that is left may be on another fabric.
+// Choose is [Table.Choose] on the host's current state, with one difference. If the
+// port that held local has gone, it fails instead of choosing another port, which
+// might be on a different fabric.
 func (c *Chooser) Choose(local netip.Addr) (Choice, error) {
 	local = local.Unmap()
 	c.mu.Lock()

@@ -8,8 +8,8 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-// Path returns a choice that was made for local under f, with all that is left
-// for the two ends to agree on.
+// Path converts a choice made for local under f to a verbs.Path, which lists the
+// transports and partitions that the handshake may agree on.
 func (c Choice) Path(local netip.Addr, f Forced) verbs.Path {
 	local = local.Unmap().WithZone("")
 	p := verbs.Path{Device: c.Port.Device, Port: uint8(c.Port.Number), GIDIndex: c.GID.Index, Reason: c.String()}
@@ -34,7 +34,8 @@ func (c Choice) Path(local netip.Addr, f Forced) verbs.Path {
 		if i := c.Port.partition(cmp.Or(f.PKey, c.GID.PKeys[local])); i >= 0 {
 			p.Partitions = c.Port.Partitions[i : i+1]
 		}
-		// A peer that names no partition uses the first, unless its operator knows better.
+		// With a peer that names no partition, use the first entry unless a P_Key is
+		// configured.
 		if f.PKey != 0 {
 			p.PKeyIndex = p.Partitions[0].Index
 		}

@@ -1,5 +1,11 @@
-// Package discovery finds the host's RDMA ports, and picks the port and the
-// source GID for a connection. It reads sysfs and opens no device.
+// Package discovery finds the host's RDMA ports, and chooses the port and source GID
+// for each connection.
+//
+// [Scan] reads sysfs into a [Table], without opening any device. [Table.Choose]
+// prefers the port that holds the connection's local IP address, and RoCE v2 over v1.
+// It refuses to guess between several ports, because a wrong guess shows up only as
+// silent packet loss. A [Chooser] caches the table, and scans again when its choice
+// has gone stale.
 package discovery
 
 import (

@@ -1,5 +1,6 @@
-// Package meter holds what the RDMA stack counts. Each worker writes Counters of
-// its own, and whoever publishes them adds them up.
+// Package meter holds the RDMA stack's counters. Each worker updates its own
+// [Counters], so that workers share no cache lines, and package rdma sums them when
+// they are read.
 package meter
 
 import "github.com/asyncmsgr/msgr/perfcounters"

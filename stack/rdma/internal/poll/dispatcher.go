@@ -1,11 +1,15 @@
-// Package poll owns a completion queue: who polls it, who sleeps, and which
-// connection each completion is for. It knows nothing of what completions mean.
+// Package poll manages a completion queue: who polls it, who sleeps, and which
+// connection each completion belongs to. It does not interpret completions.
 //
-// Polling is a role, not a goroutine. A reader or writer that has to wait takes
-// it if it is vacant, so that its own completion reaches it with no goroutine
-// switch; otherwise it sleeps until the holder wakes it. A standby goroutine
-// fills the gaps: at once if a sleeper expects traffic, and else after a tick,
-// so that credits and probes flow while the application reads nothing.
+// There is no dedicated polling goroutine, because a goroutine switch would double a
+// short round trip. Polling is a role that one goroutine holds at a time, as in the
+// leader/followers pattern. A reader or writer that has to wait takes the role if it
+// is free, and dispatches everyone's completions until its own arrives. If the role is
+// taken, it sleeps until the holder wakes it.
+//
+// A standby goroutine takes the role when nobody else does: at once if a sleeper
+// expects traffic, and otherwise after a tick. That keeps credits and probes flowing
+// while the application is not reading.
 package poll
 
 import (
@@ -34,18 +38,18 @@ type Dispatcher struct {
 	fail    func(error)
 	members table
 
-	stopping atomic.Bool // a spin can afford to look at this
+	stopping atomic.Bool // mirrors stopped, and is cheap enough to check while spinning
 	stopped  chan struct{}
 	standby  sync.WaitGroup
 
-	role   atomic.Uint64 // odd while held; rises at each change of hands
+	role   atomic.Uint64 // odd while held; incremented at each take and release
 	parked atomic.Bool   // the holder is in Wait
 
 	// The role's holder owns these.
 	now      clock.Instant // when it took the role, last woke, or last served another
 	leader   *Waiter       // nil if it is the standby goroutine
 	spinPoll func() bool
-	spun     bool // in vain, and nothing has come since; a Wait that returns early is no new wait
+	spun     bool // a spin found nothing, so do not spin again until a completion arrives
 	batch    [pollBatch]verbs.Completion
 
 	sleepers    atomic.Int32 // waiters asleep
@@ -152,8 +156,9 @@ func (d *Dispatcher) leaveRole() {
 	}
 }
 
-// wanted reports whether somebody who cannot poll expects a completion soon.
-// The sleeping readers of idle sockets do not, so they cost a busy one nothing.
+// wanted reports whether a goroutine that is not polling expects a completion soon, so
+// that the role must not be left free. Readers asleep on idle sockets do not count,
+// and so cost a busy socket nothing.
 func (d *Dispatcher) wanted(now clock.Instant) bool {
 	if d.draining.Load() {
 		return true
@@ -216,8 +221,8 @@ func (d *Dispatcher) dispatch() int {
 	return n
 }
 
-// idle follows an empty poll. It returns when there may be more to do, or
-// false if the device is dead.
+// idle yields, spins or sleeps after an empty poll. It returns true when there may be
+// more to do, and false if the Dispatcher has stopped.
 func (d *Dispatcher) idle(spin bool) bool {
 	w := d.leader
 	if d.waking.Load() > 0 {
@@ -253,8 +258,9 @@ func (d *Dispatcher) idle(spin bool) bool {
 	return true
 }
 
-// hasSuccessor reports whether the holder has just woken the waiter of the only
-// busy socket, who had better poll for itself. It also refreshes d.now.
+// hasSuccessor reports whether the holder has just woken the waiter of the only busy
+// socket. The holder should then give up the role, so that the waiter can poll for
+// itself. It also refreshes d.now.
 func (d *Dispatcher) hasSuccessor(sleepersBefore int32) bool {
 	d.now = d.clock.Now()
 	return (d.waking.Load() > 0 || d.sleepers.Load() < sleepersBefore) && !d.wanted(d.now)

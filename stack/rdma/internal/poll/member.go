@@ -9,9 +9,9 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-// The low 16 bits of a request's ID are its member's own. Above them lie a slot
-// in the table, and a generation that no other use of the slot shares, so that
-// a closed queue pair's completions reach no later one.
+// The member chooses the low 16 bits of a request's ID. Above them are its slot in the
+// table and a generation number, which keeps a closed queue pair's completions from
+// reaching the next user of the slot.
 const (
 	slotShift  = 16
 	slotBits   = 20
@@ -101,7 +101,7 @@ func (d *Dispatcher) Leave(m *Member) {
 	t.free = append(t.free, slotOf(m.ID))
 }
 
-// Sinks returns those of all members. After Stop, it misses none that Join lets in.
+// Sinks returns the Sink of every member. After Stop the list is final, since Join then fails.
 func (d *Dispatcher) Sinks() (sinks []Sink) {
 	t := &d.members
 	t.mu.Lock()

@@ -2,9 +2,9 @@ package poll
 
 import "time"
 
-// Where nobody is known to wait for traffic, the standby goroutine takes the
-// role once it has lain vacant for a tick. While readers keep taking it and
-// none sleeps, the tick lengthens: each one wakes a thread that may displace them.
+// When no sleeper expects traffic, the standby goroutine takes the role after it has
+// been free for a whole tick. The tick lengthens while readers keep taking the role
+// themselves, because each tick wakes a thread that may displace them.
 const (
 	shortStandbyTick = time.Millisecond
 	longStandbyTick  = 16 * time.Millisecond

@@ -1,8 +1,9 @@
-// Package proof tries a new queue pair's path before a stream relies on it.
+// Package proof tests a new queue pair's path before a stream relies on it.
 //
-// A device connects a queue pair to any address, and whether packets arrive shows
-// only when some are sent. So each end sends a small record, inline if it can, and
-// one that fills a packet. They land in the first two receives, ahead of the stream's.
+// Connecting a queue pair succeeds for any address; a firewall or a small MTU shows
+// only when packets are sent. So each end sends two records: a small one, inline if
+// possible, and one that fills a packet. They land in the first two receives, which
+// are posted ahead of the stream's.
 package proof
 
 import (

@@ -68,7 +68,8 @@ func describeClient(head []byte) string {
 	}
 }
 
-// turnAway tells a peer that knows no StepRefuse why it is refused, and returns the reason.
+// turnAway sends reason as a line of text to a peer that does not understand
+// StepRefuse, and returns reason.
 func (h *handshake) turnAway(reason error) error {
 	// Closing with unread bytes would reset the connection, and could lose the line.
 	_ = h.control.SetDeadline(time.Now().Add(farewell))

@@ -44,7 +44,7 @@ func (h *handshake) dial() (stack.Socket, error) {
 	return h.dialNative()
 }
 
-// readWhile reads up to limit bytes, and stops early once they no longer fit.
+// readWhile reads up to limit bytes, and stops early once fits rejects what it has read.
 func readWhile(r io.Reader, limit int, fits func([]byte) bool) ([]byte, error) {
 	p := make([]byte, limit)
 	n := 0

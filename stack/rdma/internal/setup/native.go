@@ -16,7 +16,8 @@ import (
 // maxProposals bounds the providers that a dialer may propose on one connection.
 const maxProposals = 4
 
-// A mismatch is a provider that cannot be used at one end. The handshake goes on.
+// A mismatch is the failure of one provider at one end. The handshake continues with
+// the next provider.
 type mismatch struct {
 	provider, end string
 	cause         error
@@ -25,7 +26,7 @@ type mismatch struct {
 func (m *mismatch) Error() string { return fmt.Sprintf("%s at the %s: %v", m.provider, m.end, m.cause) }
 func (m *mismatch) Unwrap() error { return m.cause }
 
-// unreachable is a listener's words for a [verbs.ErrUnreachable].
+// unreachable is a listener's error text that matches [verbs.ErrUnreachable].
 type unreachable string
 
 func (u unreachable) Error() string      { return string(u) }
@@ -71,7 +72,8 @@ func (h *handshake) expect(step wire.Step, provider string) ([]byte, error) {
 	}
 }
 
-// passOver notes err and reports true, if it concerns only one provider.
+// passOver records err and returns true if it is a mismatch, after which the next
+// provider can be tried.
 func (h *handshake) passOver(err error) bool {
 	_, ok := errors.AsType[*mismatch](err)
 	if ok {
@@ -80,8 +82,9 @@ func (h *handshake) passOver(err error) bool {
 	return ok
 }
 
-// dialNative follows the greetings. A dead path is remembered only while
-// something else works, so a dial never fails for an old reason twice.
+// dialNative runs the dialer's side after the greetings. Dead paths are remembered
+// only if the dial succeeds by other means, so a cached failure never causes two dials
+// in a row to fail.
 func (h *handshake) dialNative() (stack.Socket, error) {
 	found := map[pathKey]error{}
 	s, err := h.proposeEach(found)
@@ -158,7 +161,8 @@ func (h *handshake) propose(s End, provider string) error {
 	if err := h.ask(provider, s.Established); err != nil || !s.Hello().Proof {
 		return err
 	}
-	// Not sooner: siw overlooks what arrives before its listener is through with the call.
+	// The proof must come after both Ready messages: siw misses data that arrives
+	// before its listener has finished accepting.
 	if err := h.ask(provider, s.SendProof); err != nil {
 		return err
 	}
@@ -168,7 +172,7 @@ func (h *handshake) propose(s End, provider string) error {
 // A step waits for the fabric.
 type step = func(context.Context) error
 
-// ask reports steps, and awaits the peer's report.
+// ask runs steps, reports the result to the peer, and waits for the peer's report.
 func (h *handshake) ask(provider string, steps ...step) error {
 	if err := h.report(provider, steps...); err != nil {
 		return err
@@ -189,7 +193,7 @@ func (h *handshake) take(steps ...step) error {
 	return nil
 }
 
-// report takes steps, and tells the peer how they went.
+// report runs steps, and sends the peer Ready or a refusal.
 func (h *handshake) report(provider string, steps ...step) error {
 	if err := h.take(steps...); err != nil {
 		return h.refuse(provider, err)
@@ -254,7 +258,7 @@ func (h *handshake) confirm(s End, proposal wire.Hello) error {
 	if err := s.Hello().Message().Send(h.control); err != nil {
 		return err
 	}
-	unanswered := h.take(s.Answer) // it is the dialer's turn to speak, so this is told afterwards
+	unanswered := h.take(s.Answer) // reported later, since the dialer speaks next
 	if _, err := h.expect(wire.StepReady, proposal.Provider); err != nil {
 		return err
 	}

@@ -1,6 +1,13 @@
-// Package setup is the handshakes over TCP that connect two queue pairs: the
-// native dialect, Ceph's, and the fallback to TCP itself. It owns the order of
-// the steps and what a failure says. Its caller makes the queue pairs.
+// Package setup runs the handshakes over TCP that connect two queue pairs. It decides
+// the order of the steps and words the errors; its caller creates the queue pairs, as
+// [End] values.
+//
+// In the native dialect the dialer proposes its providers one at a time. For each, the
+// two ends exchange Hellos, connect their queue pairs and test the path. Either may
+// refuse at any step, and the dialer then proposes the next provider, and finally
+// plain TCP if both allow it. The ceph dialect is three fixed records, with no
+// negotiation. A listener tells the dialects, and plain TCP clients, apart by their
+// first bytes.
 package setup
 
 import (
@@ -62,8 +69,8 @@ type Config struct {
 	dead deadPaths
 }
 
-// pathPatience is how long a step may wait for the fabric. It outlasts a device's
-// default retries, and leaves time to fall back within three seconds.
+// pathPatience is how long a step may wait for the fabric. It is longer than a
+// device's default retries, yet allows a fallback within three seconds.
 const pathPatience = 2500 * time.Millisecond
 
 // Patiently returns the context of a step that waits for the fabric.
@@ -76,8 +83,8 @@ func (c *Config) Patiently(ctx context.Context) (context.Context, context.Cancel
 	return context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience.Round(time.Millisecond)))
 }
 
-// share returns most, or half of the handshake's time if that is less, so that
-// there is some left to say what a silence may mean, or to fall back.
+// share limits most to half of the handshake's time, leaving the rest for explaining a
+// timeout or for falling back.
 func (c *Config) share(ctx context.Context, most time.Duration) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok && c.Fallback {
 		most = min(most, time.Until(deadline)/2)

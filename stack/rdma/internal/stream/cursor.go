@@ -5,8 +5,9 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/chunk"
 )
 
-// StageSize is how much ordinary memory is staged for one offer, so that the
-// peer pulls one part of a large piece while the next is being copied.
+// StageSize is how much ordinary memory is staged, that is, copied to exported memory,
+// for one offer. The peer can then pull one part of a large buffer while the next is
+// being copied.
 const StageSize = 256 << 10
 
 // A Cursor is how far a write has come. It belongs to the writer alone.
@@ -17,7 +18,7 @@ type Cursor struct {
 	off       int          // in Rest[0]
 	staged    stack.Buffer // an exported copy of the next bytes
 	wasStaged bool         // some of Rest[0] was
-	stageFrom int64        // there was no room to stage the bytes before this value of Taken
+	stageFrom int64        // staging failed for the bytes before this value of Taken
 }
 
 // more skips empty pieces, and reports whether any bytes are left.
@@ -38,8 +39,9 @@ func (c *Cursor) advance(n int) bool {
 	return true
 }
 
-// gather appends up to limit of the next bytes to parts, and does not move: the
-// first piece, and those after it that are no longer than small.
+// gather appends up to limit of the next bytes to parts, without advancing. It takes
+// from the first piece, and from the following ones until it meets one longer than
+// small.
 func (c *Cursor) gather(parts [][]byte, limit, small int) (_ [][]byte, n int) {
 	for i, piece := range c.Rest {
 		part := piece.Bytes()
@@ -66,7 +68,8 @@ func (c *Cursor) Stage(alloc func(n int) (stack.Buffer, bool)) {
 		c.stageFrom = c.Taken + int64(len(part))
 		return
 	}
-	// Go copies a long run with instructions that are three times slower.
+	// For long copies Go switches to instructions that are three times slower here, so
+	// copy in parts.
 	for off := 0; off < len(part); off += chunk.PullSize {
 		copy(c.staged.Bytes()[off:], part[off:min(len(part), off+chunk.PullSize)])
 	}

@@ -15,7 +15,8 @@ const StallAge = time.Second
 // Limits are the stack's options of the same names, and how often it calls Tend.
 type Limits struct{ Timeout, Keepalive, PeerTimeout, Tick time.Duration }
 
-// Tend does what a quiet Stream needs from time to time.
+// Tend does the periodic work: it notes a full window, gets unsignalled sends
+// completed, probes a silent peer and shrinks an idle window.
 func (s *Stream) Tend(now clock.Instant) {
 	in, out, ceph := &s.in, &s.out, s.terms.Ceph
 	full := in.records.len() > 0 && (ceph && s.window.posted.len() == 0 || !ceph && s.ledger.Granted() == 0)
@@ -30,7 +31,8 @@ func (s *Stream) Tend(now clock.Instant) {
 		return
 	}
 
-	// A control record is signalled, so it settles the sends before it.
+	// A control record is signalled, so its completion retires the unsignalled sends
+	// before it.
 	if out.unsignalled > 0 && now.Since(out.newest(0).postedAt) > s.config.Limits.Tick/2 {
 		s.ledger.Nudge()
 	}
@@ -67,7 +69,8 @@ type StuckSend struct {
 	Internal, Active time.Duration
 }
 
-// Expired says why the Stream must fail, if it must: by a stuck send, or else an error.
+// Expired checks the timeouts. It returns a StuckSend if a send has timed out, an
+// error if the peer is silent or a Close has taken too long, and otherwise neither.
 func (s *Stream) Expired(now clock.Instant) (*StuckSend, error) {
 	o, q := &s.config.Limits, &s.out
 	if q.blockedIn != NoQueue {
@@ -76,14 +79,15 @@ func (s *Stream) Expired(now clock.Instant) (*StuckSend, error) {
 		case ForPeerCredit:
 			blockedFor = min(blockedFor, now.Since(s.lastHeard))
 		case ForCredit, ForChunk:
-			// Whoever holds them times out first, and this write then goes on.
+			// Another connection holds the resource. Allow extra time, so that it
+			// times out first and frees it.
 			limit += limit / 4
 		}
 		if blockedFor >= limit {
 			return &StuckSend{q.blockedIn, now.Since(q.blockedAt), 0}, nil
 		}
 		if blockedFor >= o.Timeout*3/4 && limit == o.Timeout {
-			return nil, nil // its report says more than that of the sends just before it
+			return nil, nil // let this write time out instead: its report is the more useful
 		}
 	}
 	if stuck := s.stuckRequest(now); stuck != nil {

@@ -2,9 +2,9 @@ package stream
 
 import "github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 
-// pull starts READs for the first record, which is an offer. The reader drives
-// it, so that a peer cannot make a Stream hold more than a few chunks. It
-// reports whether it stopped for a chunk that the pool could grow.
+// pull starts READs for the first unread record, which must be an offer. Only the
+// reader calls it, so a peer cannot make the Stream hold more than a few chunks. It
+// reports whether it stopped for lack of a chunk that growing the pool could supply.
 func (s *Stream) pull() (growFirst bool) {
 	q, pool := &s.in, s.config.Memory.Pull
 	record := q.records.at(0)
@@ -15,7 +15,8 @@ func (s *Stream) pull() (growFirst bool) {
 			if growFirst = pool.MayGrow(); growFirst || q.pulls.len() > 0 {
 				break
 			}
-			// The record's own chunk is always there, so the stream never stops.
+			// Fall back to the offer record's own chunk, so that the stream always
+			// makes progress.
 			c = record.chunk
 		}
 		n := min(offer.Len, len(c.Mem))
@@ -89,7 +90,8 @@ func (s *Stream) place(r *Reading) {
 // reader must call Read until it is Done, whatever its deadline.
 func (s *Stream) Placing() bool { return s.in.placing > 0 }
 
-// endPlacing reports whether the device has let go of the memory, and gives r what it put there.
+// endPlacing reports whether the READ into the reader's memory is over. If it
+// succeeded, r.N is set to its length.
 func (s *Stream) endPlacing(r *Reading) bool {
 	q, counters := &s.in, s.config.Counters
 	if !q.placed && s.state != Finished {

@@ -23,7 +23,7 @@ func (q Queue) String() string {
 	return [...]string{"", "peer_credits", "concurrent_sends", "credits", "send_buffers", "active"}[q]
 }
 
-// Block puts the writer, which is ready to be notified, in the queue that Write named.
+// Block enters the writer, whose Waiter must be armed, in the queue that Write returned.
 func (s *Stream) Block(cur *Cursor, queue Queue) {
 	q, c := &s.out, s.config.Counters
 	if queue != q.blockedIn {

@@ -26,7 +26,8 @@ type Reading struct {
 	Lacking *chunk.Pool // for the Step Grow
 }
 
-// wantsBulk reports whether to pull ahead. A reader that asks for little may have a place for what follows.
+// wantsBulk reports whether to pull ahead. A small read is likely a header, and the
+// next read may supply memory to pull the payload into directly.
 func (r *Reading) wantsBulk() bool { return r.Region == nil && r.Limit >= wire.MinChunkSize }
 
 // Read takes what has arrived, up to r.Limit. It is Done once it has a byte or an error.

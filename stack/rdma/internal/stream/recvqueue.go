@@ -107,7 +107,9 @@ func (s *Stream) receiveFailed(c *verbs.Completion) {
 
 func (s *Stream) countEnqueued() { s.config.Marks.Inqueue.Observe(s.config.Counters.Inqueue.Add(1)) }
 
-// admit checks a record that lies in mem, and enters its credits. It moves a trailer into c.
+// admit validates the record in mem, and applies the credits in its header. forReader
+// is set for data and offers. On iWARP it first moves the header from the record's
+// trailer into c.
 func (s *Stream) admit(mem []byte, c *verbs.Completion, now clock.Instant) (offer wire.Offer, forReader bool, err error) {
 	n := int(c.Len)
 	if n > len(mem) || s.terms.Ceph || !c.HasImm {
@@ -141,7 +143,7 @@ func (s *Stream) admit(mem []byte, c *verbs.Completion, now clock.Instant) (offe
 	return offer, forReader, nil
 }
 
-// admitBare is admit for a SEND of n bytes that is no record of the native dialect.
+// admitBare is admit for a SEND of n bytes with no header: a FIN, or data in the ceph dialect.
 func (s *Stream) admitBare(n, room int, hasImm bool) (forReader bool, err error) {
 	switch {
 	case n > room:

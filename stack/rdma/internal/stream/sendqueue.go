@@ -239,9 +239,9 @@ func (s *Stream) sent(c *verbs.Completion, now clock.Instant) {
 	}
 }
 
-// completeInOrder takes the completion of the n'th oldest request, and returns how
-// many can be retired. siw completes a SEND ahead of the READs before it, and
-// with a fence on each SEND its queue stalls (Linux 6.1).
+// completeInOrder marks the n'th oldest request complete, and returns how many can now
+// be retired in order. siw may complete a SEND before earlier READs, and fencing each
+// SEND to prevent that stalls its queue (Linux 6.1).
 func (q *sendQueue) completeInOrder(n int) (done int) {
 	isRead := q.inFlight.at(n-1).kind == pullRequest
 	for i := range n {

@@ -1,10 +1,17 @@
-// Package stream is the state of one byte stream on a queue pair: its send and
-// receive queues, its credits, and what has timed out.
+// Package stream is the state machine of one byte stream on a queue pair: its send and
+// receive queues, its credits and its timeouts.
 //
-// A Stream is passive. It has no lock and no goroutine, and never waits: it
-// posts to its queue pair, and takes from pools only what is free. Its driver
-// makes one call at a time. Whatever else is needed comes back as a [Step] or
-// as [Effects], for the driver to do once it has let go of its lock.
+// A write becomes records, each of which is one SEND and spends one credit. A data
+// record carries bytes. An offer record carries the address of exported memory, which
+// the reader pulls by RDMA READ when the application asks for those bytes. Credits
+// return in order, so when an offer's credit returns, the sender may reuse the memory.
+// Only some SENDs request a completion; each completion also retires the requests
+// before it. An empty SEND without a header, the FIN, ends the stream.
+//
+// A Stream is passive. It has no lock or goroutine and never waits: it posts to its
+// queue pair, and takes from pools only what is free. Its driver, the socket, makes
+// one call at a time. Anything else that is needed comes back as a [Step] or as
+// [Effects], which the driver carries out after dropping its lock.
 package stream
 
 import (
@@ -35,7 +42,7 @@ const (
 	Finished  // the queue pair is gone; unread chunks may remain
 )
 
-// Effects are what the driver owes after a call.
+// Effects are actions that the driver must take after a call.
 type Effects uint8
 
 // The effects.
@@ -44,7 +51,7 @@ const (
 	WakeWriter
 	Busy     // records came or went
 	TearDown // the Stream has failed: end the queue pair, and call Finish
-	Widen    // the window could grow: make up its Shortage, and call Widened
+	Widen    // the window needs memory: grow the pool that Shortage names, and call Widened
 )
 
 // A Step is what the driver must do before it calls Read or Write again.
@@ -100,7 +107,8 @@ const (
 	sequenceMask = 1<<15 - 1 // of a request: its place in the send queue
 	receiveBit   = 1 << 15
 
-	// ExportID marks what the device does for an export. That shows only if it fails, as a receive might.
+	// ExportID marks the work requests that a device posts for an Export. They
+	// complete only on failure, and are then handled with the receives.
 	ExportID = receiveBit | 1
 )
 
@@ -154,7 +162,7 @@ func (s *Stream) Start() {
 	s.advance()
 }
 
-// Effects returns what has become due since the last call of it.
+// Effects returns the pending effects, and clears them.
 func (s *Stream) Effects() Effects {
 	due := s.effects
 	s.effects = 0
@@ -185,7 +193,8 @@ func (s *Stream) Complete(run []verbs.Completion, now clock.Instant) {
 	s.advance()
 }
 
-// advance does what the latest change has made due.
+// advance does whatever has become due: it reposts receives, and sends fillers, a
+// control record or the FIN.
 func (s *Stream) advance() {
 	if s.state == Open && !s.window.repostNow && s.ledger.Settled() || !s.Active() {
 		return
@@ -260,10 +269,11 @@ func (s *Stream) Close() {
 	s.effects |= WakeReader | WakeWriter
 }
 
-// Halt is Fail in any state: the Stream makes no more calls on its queue pair.
-// It reports whether the peer ended the stream cleanly by hanging up.
+// Halt is like Fail, but works in any state, and guarantees that the Stream makes no
+// more calls on its queue pair. It reports whether a hang-up counts as a clean end of
+// the stream.
 func (s *Stream) Halt(err error) (cleanEnd bool) {
-	// Ceph's FIN often never leaves, so in its dialect a hang-up is a clean end.
+	// Ceph often closes before its FIN is sent, so in its dialect a hang-up is a clean end.
 	cleanEnd = s.terms.Ceph && (s.fault == nil || errors.Is(s.fault, errFlushed))
 	s.Fail(err)
 	s.state = Failed

@@ -41,19 +41,21 @@ type shape struct {
 	long    bool // whole chunks, in place of the short ones that an elastic window begins with
 }
 
-// A stock is the chunks that a window has from one pool.
+// A stock is the chunks that a window has taken from one pool.
 type stock struct {
 	pool  *chunk.Pool
-	owned int            // wherever they are; a lent one counts as its spare
+	owned int            // in any state; a lent chunk's spare is counted in its place
 	idle  []*chunk.Chunk // neither posted nor about to be
 }
 
-// A window is the receives of a Stream. Each is posted, or holds a record, or
-// is empty and waits to be posted again in one chain.
+// A window is a Stream's receives. Each is posted, or holds a record, or is empty and
+// waiting to be posted again in a batch.
 //
-// An elastic window takes a new shape as its receives come back. It gets all
-// the chunks for that beforehand, and keeps those that it began with, so that it
-// never stops halfway for lack of memory, and can always shrink.
+// An elastic window starts in the rest shape, with a few short receives. When traffic
+// needs more, noteDemand sets wanted; resize takes all the chunks for that shape and
+// makes it the target; and reshape swaps them in as receives come back empty. Taking
+// the chunks first means that a change never stops halfway for lack of memory. The
+// initial chunks are kept throughout, so the window can always shrink again.
 type window struct {
 	posted    ring[*chunk.Chunk]
 	empty     []*chunk.Chunk
@@ -66,7 +68,7 @@ type window struct {
 	neededAt clock.Instant // when the traffic last needed more than rest
 	records  int           // since then
 
-	heardWhenAsked clock.Instant // a peer that stays silent is asked for fillers only once
+	heardWhenAsked clock.Instant // lastHeard at the last request for fillers; a silent peer is asked only once
 }
 
 func (w *window) init(t Terms, m *chunk.Memory, receives []*chunk.Chunk) {
@@ -110,9 +112,9 @@ func (w *window) atRest() bool {
 	return w.long.owned == 0 && w.first.owned == w.rest.credits+credit.ExtraReceives
 }
 
-// reshape brings the empty receives as near to the target as they allow. The
-// window now has so many credits, of which taken are among the empty. It
-// returns the change in credits.
+// reshape adds, removes and swaps empty receives to move toward the target shape.
+// credits is the current size of the window. taken is how many of the empty receives
+// held data records; only that many may be removed. It returns the change in credits.
 func (w *window) reshape(credits, taken int) (change int) {
 	change = max(w.target.credits-credits, -taken)
 	for range -change {
@@ -227,8 +229,8 @@ func (s *Stream) Widened() {
 	s.advance()
 }
 
-// tendWindow shrinks a window that is not needed. Only the peer can empty the
-// receives that are posted, so it is asked until it has.
+// tendWindow shrinks a window that has been underused for restAfter. Only the peer can
+// use up posted receives, so it is asked for fillers until the window is back at rest.
 func (s *Stream) tendWindow(now clock.Instant) {
 	w := &s.window
 	if w.atRest() && w.wanted == w.rest || s.closed {

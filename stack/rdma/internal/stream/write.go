@@ -23,8 +23,8 @@ func (s *Stream) WriteError() error {
 	return s.fault
 }
 
-// WriteRecord sends p, if it makes one record and nothing is lacking. Most
-// messages go this way, and need no Cursor. After false, Write or EndWrite follows.
+// WriteRecord is the fast path: it sends p if p fits in one record and nothing has to
+// be waited for. If it returns false, the caller must follow with Write or EndWrite.
 func (s *Stream) WriteRecord(p []byte) bool {
 	if s.state != Open || len(p) == 0 || len(p) > min(s.recordLimit(), s.terms.InlineThreshold) || !s.hasCredit() {
 		return false
@@ -46,8 +46,9 @@ func (s *Stream) recordLimit() int {
 	return s.out.maxLong
 }
 
-// Write sends as much as there is room for. With Wait it says for what; the pool
-// to Grow is the send pool. The last Write of a Cursor is followed by EndWrite.
+// Write sends as much of cur as there is room for. If it returns Wait, queue says what
+// for; if Grow, the send pool must grow. The caller must call EndWrite after the last
+// Write of a Cursor.
 func (s *Stream) Write(cur *Cursor) (step Step, queue Queue, err error) {
 	var b batch
 	for step == Done && s.state == Open && cur.more() {
@@ -150,8 +151,9 @@ func (s *Stream) addOffer(cur *Cursor, b *batch, offer wire.Offer, memory stack.
 	return Done, NoQueue
 }
 
-// send spends a peer's credit on a record of n bytes. One that cannot be finished
-// at once also needs what claim gets, and joins the chain.
+// send spends a credit on a record of n bytes. Unless the provider can deliver it
+// immediately, the record also needs the resources from claim, and is added to the
+// chain.
 func (s *Stream) send(kind wire.Kind, parts [][]byte, n int, b *batch) (Step, Queue) {
 	q := &s.out
 	var imm uint32
@@ -237,7 +239,8 @@ func (s *Stream) flush(b *batch) {
 func (s *Stream) postRecords(holdsChunk bool) {
 	q, marks := &s.out, s.config.Marks
 	records, free := len(q.chain), s.config.Credits.Free()
-	// What other connections may need must not wait for this one's next send.
+	// Ask for a completion if the batch holds shared resources. Otherwise they would
+	// be freed only by this connection's next signalled send.
 	if holdsChunk || 2*free < int64(s.config.CreditLimit) {
 		q.signalLast()
 	}

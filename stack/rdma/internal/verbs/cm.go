@@ -7,8 +7,9 @@ import (
 	"time"
 )
 
-// A Manager is a Provider that can connect queue pairs by rdma_cm, which finds
-// the peer by IP address and port. iWARP has no other way.
+// A Manager is a Provider that can connect queue pairs through rdma_cm, which finds
+// the peer by IP address and port. iWARP has no other way to connect. One rdma_cm
+// connection is called a [Call] here, to keep it apart from sockets and Conns.
 type Manager interface {
 	// Listen takes calls at addr. Its port may be 0, and its address unspecified.
 	Listen(addr netip.AddrPort) (CallListener, error)
@@ -25,7 +26,8 @@ type CallListener interface {
 	Close() error
 }
 
-// A Token tells a listener's expected call from a stranger's. Ceph's calls have the zero Token.
+// A Token is sent as a call's private data, so that a listener can tell the call that
+// it expects from a stray one. Ceph's calls have the zero Token.
 type Token [8]byte
 
 // A Call is one connection of rdma_cm.

@@ -47,8 +47,8 @@ func (k PKeys) inUse() []uint16 {
 	return slices.DeleteFunc(k[:], func(key uint16) bool { return SamePartition(key, 0) })
 }
 
-// Reach says how a port can be reached. It is zero for shm, and for a peer that
-// does not say: Ceph, or the first release.
+// Reach describes how a port can be reached. It is zero for shm, and for peers whose
+// handshake lacks it, such as Ceph.
 type Reach struct {
 	Transports Transports
 	NeedsGRH   bool // packets must have a global route header, even within a subnet
@@ -65,8 +65,8 @@ func (p Path) Reach() Reach {
 	return r
 }
 
-// A Route is what the two ends must do alike, or their packets are lost in silence.
-// In the zero Route each end keeps to its own Path.
+// A Route holds the settings that both ends must share, or their packets are silently
+// lost. With the zero Route each end uses its own Path unchanged.
 type Route struct {
 	Transport   Transports // one of them
 	GlobalRoute bool       // send a GRH even where LIDs would do

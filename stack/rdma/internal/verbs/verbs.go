@@ -1,8 +1,10 @@
-// Package verbs is what the RDMA stack needs from a provider: reliable
-// connected queue pairs, registered memory, and one completion queue a device.
+// Package verbs defines what the RDMA stack needs from a provider: reliable connected
+// queue pairs, registered memory, and one completion queue for each open device.
 //
-// The providers are ibverbs (real devices), shm (processes on one host) and
-// fake (tests). verbstest checks each against the contract written here.
+// The interfaces follow libibverbs, cut down to SEND, receive and RDMA READ. The
+// providers are ibverbs (real devices), shm (processes on one host) and fake (for
+// tests), and verbstest checks each against the contracts written here. The package
+// also has the rules by which two ends agree on a [Route].
 package verbs
 
 import (

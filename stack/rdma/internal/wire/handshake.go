@@ -123,7 +123,7 @@ type helloLayout struct {
 	Provider  [12]byte
 }
 
-// reachLayout follows it, except from the first release. Later versions may append more.
+// reachLayout follows helloLayout. Older peers omit it, and newer ones may append more.
 type reachLayout struct {
 	Transports verbs.Transports
 	Needs      uint8 // unknown bits are ignored

@@ -1,5 +1,7 @@
-// Package wire encodes what the RDMA stack sends: the handshakes of both
-// dialects, and the native dialect's records. docs/rdma-wire.md describes them.
+// Package wire encodes and validates what the RDMA stack sends: the handshake messages
+// of both dialects, which travel over TCP, and the native dialect's records. A record
+// is one SEND, whose 32 bits of immediate data hold its kind and the credits that it
+// returns. docs/rdma-wire.md gives the layouts.
 package wire
 
 import (

@@ -1,11 +1,11 @@
-// Package fake is a verbs provider for tests. Its memory is on the heap, where
-// the race detector sees it. It injects the faults of a device, and records
-// every breach of the verbs contract for [Host.Check].
+// Package fake is a verbs provider for tests. It simulates hosts on a fabric in heap
+// memory, where the race detector can see it. It injects device faults on demand, and
+// records every violation of the verbs contract for [Host.Check].
 //
-// It is as unhelpful as a card may be: a request moves at some later Poll and
-// not when it is posted, memory that is posted or freed is overwritten, and the
-// number of a closed queue pair goes to the next one. It starts no goroutine,
-// and works inside a synctest bubble.
+// It behaves as awkwardly as a real card may: a request takes effect at some later
+// Poll, memory is overwritten when it is posted or freed, and a closed queue pair's
+// number is reused at once. It starts no goroutines, and works inside a synctest
+// bubble.
 package fake
 
 import (

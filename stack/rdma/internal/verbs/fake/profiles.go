@@ -2,8 +2,8 @@ package fake
 
 import "github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 
-// Profiles returns what each family of cards shows through package verbs, as read
-// from its driver. The habits that package ibverbs hides are in its own stand-in.
+// Profiles returns a Config for each family of cards, with the capabilities that its
+// driver reports. Quirks that package ibverbs hides are tested in that package.
 func Profiles() map[string]Config {
 	const bothRoCEs = verbs.RoCEv1 | verbs.RoCEv2
 	return map[string]Config{

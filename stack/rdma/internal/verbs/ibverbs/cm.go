@@ -27,8 +27,8 @@ const (
 	portTries     = 16
 )
 
-// A manager holds the addresses of librdmacm's functions. Queue pairs stay our
-// own: rdma_cm is given only their numbers, and opens each device for itself.
+// A manager holds the addresses of librdmacm's functions. We create the queue pairs
+// ourselves; rdma_cm is given only their numbers, and opens each device separately.
 type manager struct {
 	calls *C.struct_cm_library
 	verbs *C.struct_library
@@ -43,7 +43,7 @@ func loadManager(lib *library) (verbs.Manager, error) {
 	return m, nil
 }
 
-// A line is one identifier of rdma_cm, with a channel for its events alone.
+// A line is one rdma_cm identifier, with an event channel of its own.
 type line struct {
 	*manager
 	channel *C.struct_cma_event_channel
@@ -52,7 +52,8 @@ type line struct {
 	id      *C.struct_cma_cm_id
 }
 
-// newLine takes over id, which came with a call. If that is nil it makes one.
+// newLine takes ownership of id, the identifier of an incoming call. If id is nil it
+// creates one.
 func (m *manager) newLine(id *C.struct_cma_cm_id) (_ *line, err error) {
 	l := &line{manager: m, id: id, taken: new(C.struct_cm_event)}
 	if err = l.open(); err != nil {
@@ -94,7 +95,8 @@ func (l *line) release() (err error) {
 	return err
 }
 
-// await follows a call that gave result, and expects the event that ends it.
+// await checks the result of an asynchronous rdma_cm function, and waits for its
+// event, which must be of the given kind.
 func (l *line) await(ctx context.Context, result C.int, kind C.uint32_t) error {
 	if err := errno(result); err != nil {
 		return err

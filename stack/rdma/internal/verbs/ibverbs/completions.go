@@ -29,11 +29,11 @@ import (
 // and round the size, with one spare entry, up to a power of two.
 const firstCompletions = 1<<13 - 1
 
-// completions is a device's completion queues, polled as one. When they are full it
-// adds one of twice the size, and it never resizes: many drivers cannot, and
-// Broadcom's frees the ring in use when its kernel refuses.
+// completions is a device's set of completion queues, polled as one. When all are
+// fully reserved, it adds one of twice the size. It never resizes a queue: many
+// drivers cannot, and Broadcom's library frees the ring in use if the kernel refuses.
 //
-// No queue overruns, because each queue pair reserves an entry for every request
+// No queue can overrun, because each queue pair reserves an entry for every request
 // that it can have outstanding.
 type completions struct {
 	owner   *deviceContext
@@ -46,7 +46,7 @@ type completions struct {
 	// Only the goroutine in Poll or Wait uses these.
 	batch [64]C.struct_abi_wc
 	turn  int              // the queue to poll first
-	rung  *C.struct_abi_cq // that the latest event was for
+	rung  *C.struct_abi_cq // the queue that the latest event was for
 
 	mu sync.Mutex // guards each queue's reserved, and is held while a queue is added
 }

@@ -14,7 +14,7 @@ import (
 
 const bindable = C.ABI_ACCESS_LOCAL_WRITE | C.ABI_ACCESS_MW_BIND
 
-// bindSlots is the room that each send queue keeps for those requests.
+// bindSlots returns the send queue entries reserved for binding memory windows.
 func (d *device) bindSlots() int {
 	switch {
 	case d.needsGate():
@@ -26,7 +26,8 @@ func (d *device) bindSlots() int {
 }
 
 // Export registers memory that only this pair's peer can read. A region's own key
-// works on every queue pair of its protection domain, so in the shared one it takes a window.
+// works on every queue pair in its protection domain, so in the shared domain the
+// memory is exposed through a window instead.
 func (q *queuePair) Export(n int) (*verbs.Region, error) {
 	d, access, expose := q.device, C.int(bindable), q.exposeByWindow
 	switch {
@@ -59,7 +60,7 @@ func exposeByKey(r *registration) error {
 }
 
 func (q *queuePair) exposeByWindow(r *registration) error {
-	// Each request has a completion if it is flushed.
+	// Reserve completion entries: even an unsignalled request produces one if it is flushed.
 	if err := q.room.grow(q.bindRequests()); err != nil {
 		return err
 	}

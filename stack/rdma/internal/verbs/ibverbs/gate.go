@@ -10,12 +10,14 @@ import (
 	"fmt"
 )
 
-// When Soft-RoCE retransmits, it runs again every request behind the lost one,
-// a finished bind included. That bind fails, and the queue pair goes silent
-// without a completion (Linux 6.1). So there a bind must wait until all before
-// it is acknowledged, and the one request that waits so is the invalidation of a
-// window. Each queue pair keeps a window for the purpose: its gate, which grants
-// no access. Cards need none of this.
+// This file works around a Soft-RoCE bug (Linux 6.1). When it retransmits, it reruns
+// every request after the lost one, including a window bind that has already finished.
+// The repeated bind fails, and the queue pair hangs without a completion.
+//
+// A bind must therefore wait until all earlier requests are acknowledged, and the only
+// request that waits for that is the invalidation of a window. So each queue pair
+// keeps a spare window, its gate, which grants no access and is invalidated before
+// each bind. Hardware cards need none of this.
 
 const (
 	softRoCEVendor = 0xffffff

@@ -41,7 +41,8 @@ func errno(result C.int) error {
 	return cause(unix.Errno(result))
 }
 
-// cause is the error of a call on an open device. Not every driver explains a nil result.
+// cause returns the error for a failed call on an open device, with advice where it
+// helps. It substitutes EINVAL if the driver set no errno.
 func cause(err error) error {
 	if errors.Is(err, unix.EACCES) {
 		return fmt.Errorf("%w; the kernel refuses RDMA calls from a process that has changed its user or groups, "+

@@ -1,6 +1,13 @@
-// Package ibverbs drives real RDMA devices through libibverbs and librdmacm, which
-// it loads at run time: building needs no RDMA headers, and a host without them
-// runs the same binary.
+// Package ibverbs is the verbs provider for real RDMA devices. It loads libibverbs and
+// librdmacm at run time, so building needs no RDMA headers, and the same binary runs
+// on hosts without them.
+//
+// Each open device has completion queues that are polled as one, and a protection
+// domain that its queue pairs share. Exported memory is confined to one peer by a type
+// 2 memory window or, on devices without them, by a protection domain of the
+// connection's own. Event descriptors are waited on through the Go runtime's poller,
+// so a waiting goroutine holds no thread. Capabilities are tested when a device is
+// opened, because drivers misreport them.
 package ibverbs
 
 import (
@@ -14,8 +21,8 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-// Config fixes parts of the choice that each connection otherwise makes from
-// its local address.
+// Config overrides parts of the choice that each connection otherwise makes from its
+// local address.
 type Config struct {
 	Device   string // "" to choose
 	Port     int    // 0 to choose
@@ -32,9 +39,10 @@ type provider struct {
 	manager func() (verbs.Manager, error) // loads librdmacm at its first call
 }
 
-// New checks that a connection could be made under c. Its error matches
-// [verbs.ErrNoDevice] if the host offers nothing to run on, but not if it only
-// lacks what c asks for: that is a mistake, and no other provider should hide it.
+// New returns the provider, after checking that a connection could be made under c.
+// The error matches [verbs.ErrNoDevice] if the host has nothing to run on. It does not
+// match if the host merely lacks what c names, since falling back to another provider
+// would hide that mistake.
 func New(c Config) (verbs.Provider, error) {
 	forced := discovery.Forced{Device: c.Device, Port: c.Port, PKey: c.PKey}
 	if c.GIDIndex >= 0 {
@@ -125,8 +133,8 @@ func (e noDeviceError) Unwrap() []error { return []error{e.error, verbs.ErrNoDev
 
 const libraryFile = "libibverbs.so.1"
 
-// Abilities is what only an open device can tell about a port. They are what it
-// did when it was tried, which is not always what it claims.
+// Abilities is what opening a device reveals about a port. Inline size and windows are
+// tested, not taken from the device's claims.
 type Abilities struct {
 	Vendor, Part uint32
 	Firmware     string

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A nodeWatch sees a device's file go. A driver that cannot take a device from
-// its users, such as Soft-RoCE, gives no other sign of a removal: it waits, with
-// the administrator's command, until they have all closed it.
+// A nodeWatch detects that a device's file has been removed. Drivers that cannot
+// revoke an open device, such as Soft-RoCE, give no other sign: the removal just
+// blocks until every user has closed the device.
 type nodeWatch struct {
 	changes *os.File
 	node    int

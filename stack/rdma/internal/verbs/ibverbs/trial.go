@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// What a device claims is not always what it does, so each is tried as it is opened.
+// Drivers misreport their capabilities, so each device is tested as it is opened.
 
 // tryWindow reports whether the device has type 2 memory windows, whose key works
 // on one queue pair only. Broadcom's claims them, and its library has none.
@@ -29,15 +29,17 @@ func (d *device) tryWindow() bool {
 // absurdInline is more than any work request holds.
 const absurdInline = 16 << 10
 
-// tryInline returns how many bytes a SEND can carry inline, which no query tells.
-// Asked for too many, a driver refuses, or grants fewer, or takes no notice: then
-// it takes none of the inline flag either, and would send from unregistered memory.
+// tryInline returns how many bytes a SEND can carry inline, which no query reports.
+// Asked for too many, a driver refuses, grants fewer, or ignores the request. One that
+// ignores it also ignores the inline flag, and would send from unregistered memory, so
+// it gets 0.
 func (d *device) tryInline() (granted int, err error) {
 	if granted, err = d.askInline(absurdInline); err == nil && granted >= absurdInline {
 		return 0, nil
 	}
-	// The first size holds a small message with its frame. The others are common
-	// limits in whole 16s, to which some drivers round a length before they check it.
+	// The first size fits a small message with its frame. The others are common
+	// limits, in multiples of 16 because some drivers round a length up before
+	// checking it.
 	for _, size := range []int{188, 96, 80, 48, 0} {
 		if granted, err = d.askInline(size); err == nil {
 			return min(size, granted), nil

@@ -18,8 +18,9 @@ const (
 // sendFlags keep a peer from blocking us, or killing us with SIGPIPE.
 const sendFlags = unix.MSG_DONTWAIT | unix.MSG_NOSIGNAL
 
-// notify rings the peer's doorbell if it is armed for what has just been
-// stored. The peer arms and then looks, so one of the two sees the other.
+// notify rings the peer's doorbell if the peer has asked to be woken for what was just
+// stored. We store and then check; the peer arms and then checks. At least one
+// therefore sees the other, and no wake-up is lost.
 func (q *queuePair) notify(what uint64) {
 	if word := q.peer.armed.Load(); word&what != 0 {
 		q.ringDoorbell(word >> epochShift)
@@ -73,7 +74,8 @@ func (q *queuePair) readControl() bool {
 	return err == nil
 }
 
-// obeyLocked acts on the next message, which stays in the socket. The caller owns the descriptors.
+// obeyLocked acts on the next control message without removing it from the socket. The
+// caller owns the returned descriptors.
 func (q *queuePair) obeyLocked() (fds []int, _ error) {
 	var message [1]byte
 	n, fds, err := peekMessage(q.socket, message[:])

@@ -94,9 +94,9 @@ func (d *device) Close() error {
 	return err
 }
 
-// discard closes descriptors that came from another process, or that may have
-// such descriptors queued. Their sender can make close block, with a lingering
-// socket for one, so it runs aside, on a bounded number of threads.
+// discard closes descriptors that came from another process, or sockets that may have
+// such descriptors queued. The sender can make close block, for example by passing a
+// lingering socket, so this runs in the background on a bounded number of threads.
 func (d *device) discard(fds ...int) {
 	if len(fds) == 0 {
 		return

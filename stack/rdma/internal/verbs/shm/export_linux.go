@@ -96,7 +96,8 @@ func (q *queuePair) read(r *verbs.Request) verbs.Status {
 	if !ok {
 		return verbs.LocalProtection
 	}
-	// An export is in the socket before its key can be known.
+	// The peer sends an export before any record that names its key, so an unknown key
+	// may be waiting in the socket.
 	in := &q.imports
 	for r.RKey > in.count.Load() && q.readControl() {
 		q.device.alert(q) // that may have been a doorbell

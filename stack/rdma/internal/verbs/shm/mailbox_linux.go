@@ -36,7 +36,7 @@ func (d *device) complete(e ended) {
 	d.interrupt()
 }
 
-// call has the next Poll watch q. It does not end a Wait.
+// call makes the next Poll watch q. It does not interrupt a Wait.
 func (d *device) call(q *queuePair) {
 	m := &d.mailbox
 	m.mu.Lock()
@@ -48,7 +48,7 @@ func (d *device) call(q *queuePair) {
 	m.mu.Unlock()
 }
 
-// alert is call for a queue pair that has work now.
+// alert is like call, but also interrupts a Wait, because q has work now.
 func (d *device) alert(q *queuePair) {
 	d.call(q)
 	d.interrupt()

@@ -15,11 +15,13 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-// Poll reads the rings of watched queue pairs only. Any other is armed: its
-// peer rings the doorbell, a message on the control socket, with the next SEND.
+// A queue pair is either watched or armed. Poll reads the rings of watched pairs only,
+// so idle connections cost it nothing. An armed pair has asked its peer to ring a
+// doorbell, a message on the control socket, with the next SEND; that makes it watched
+// again.
 const (
-	// A pair is armed after looking at it in vain has cost about as much as a
-	// doorbell would, unless so few are watched that it makes no difference.
+	// A pair is armed after idleLooks empty polls, which cost about as much as one
+	// doorbell, unless at most alwaysWatch pairs are watched.
 	idleLooks   = 2048
 	alwaysWatch = 4
 
@@ -32,9 +34,9 @@ const (
 	armedCheckPeriod = 10 * time.Microsecond
 	quietCheckPeriod = time.Millisecond
 
-	// The clock is read after this many Polls, and at each while they come
-	// slowly. One that yields completions counts for more, since its caller
-	// then takes time over them.
+	// The clock is read once in clockPolls calls of Poll, or at every call while they
+	// are far apart. A Poll that returns completions counts as busyPollWeight more,
+	// since its caller then spends time on them.
 	clockPolls     = 32
 	busyPollWeight = 8
 )

@@ -32,7 +32,7 @@ type queuePair struct {
 	watched, closed bool // guarded by device.mu
 	called          bool // guarded by mailbox.mu
 
-	armed     atomic.Bool   // worth a call before the peer answers a SEND
+	armed     atomic.Bool   // the poller is not watching; see expectAnswer
 	epoch     atomic.Uint64 // times armed
 	rungEpoch atomic.Uint64 // the peer's last epoch that got its doorbell
 

@@ -12,10 +12,11 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rdma/internal/verbs"
 )
 
-// Each end's GID is a secret that only the other learns. The dialer listens on
-// an abstract socket named by a hash of its GID, and the listener connects to
-// it. Anyone may see that name and connect too, so each end sends a hello that
-// proves it knows both GIDs, and uses its ring only once it has the other's.
+// Two ends find each other as follows. Each end's GID is a random secret that only the
+// other learns, from the TCP handshake. The dialer listens on an abstract socket named
+// by a hash of its GID, and the listener connects to it. Any process can see that name
+// and connect too, so each end sends a hello that proves it knows both GIDs, and uses
+// the rings only after it has the other's.
 
 // version changes with the layout of shared memory and the control messages.
 const version = 1

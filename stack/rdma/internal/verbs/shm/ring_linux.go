@@ -17,10 +17,10 @@ const (
 	maxRingSize = 64 << 20
 )
 
-// A header starts a ring's mapping. Its groups change at different rates, and
-// lie two lines apart because processors fetch lines in pairs.
+// A header is the start of a ring's mapping. Its groups of fields change at different
+// rates, and are two cache lines apart because processors prefetch lines in pairs.
 type header struct {
-	// The peer reads these at every SEND. They are still while both ends spin.
+	// The peer reads these at every SEND. They do not change while both ends spin.
 	armed  atomic.Uint64 // epoch<<epochShift | wantsData | wantsRoom; 0 while polling
 	failed atomic.Uint64
 	_      [2*lineSize - 16]byte
@@ -38,8 +38,9 @@ const (
 	epochShift = 2
 )
 
-// A record starts on a line with one word: tag<<32 | kind<<24 | value. The
-// reader polls that word, so a small SEND costs no line but those it fills.
+// A record starts on a cache line, with one word: tag<<32 | kind<<24 | value. The
+// reader polls that word instead of a shared index, so a small SEND touches only the
+// lines that it fills.
 type recordKind uint8
 
 const (
@@ -66,7 +67,8 @@ type ringWriter struct {
 	at, end  int // of the next record, and of its segment
 	sequence uint32
 
-	// The first record since publish is written up to its word, which hides the rest.
+	// The word of the first record since publish is held back, which hides that record
+	// and all after it from the reader.
 	hiddenAt    int // 0 if there is none
 	hiddenWord  uint64
 	hiddenBytes int
@@ -127,8 +129,8 @@ func (w *ringWriter) write(pieces [][]byte, n int, kind recordKind, imm uint32) 
 func (w *ringWriter) commit(kind recordKind, value, next int) {
 	word := tagOf(w.sequence)<<32 | uint64(kind)<<24 | uint64(value)
 	w.sequence++
-	// Old payload where the reader looks next may happen to bear the next tag.
-	// Clearing it only then leaves that line in the reader's cache.
+	// Stale payload at the next position might look like the next tag. Clear it only
+	// in that case, since a store would evict the line from the reader's cache.
 	if ahead := wordAt(w.mem, next); ahead.Load()>>32 == tagOf(w.sequence) {
 		ahead.Store(0)
 	}
@@ -208,7 +210,8 @@ func kindOf(op verbs.Op) recordKind {
 	return plainRecord
 }
 
-// copyPiece keeps a long copy in the cache, which Go's copy bypasses from a megabyte or two.
+// copyPiece is the size of the parts of a long copy. From a megabyte or two, Go's copy
+// bypasses the cache, where the reader wants the data.
 const copyPiece = 64 << 10
 
 func copyPieces(dst, src []byte) int {

@@ -100,7 +100,7 @@ func (q *queuePair) TrySend(op verbs.Op, imm uint32, pieces [][]byte, n int) boo
 	return true
 }
 
-// expectAnswer has the pair watched, so that the answer needs no doorbell if anyone spins for it.
+// expectAnswer has the poller watch q again after a send, so that the reply needs no doorbell.
 func (q *queuePair) expectAnswer() {
 	if q.armed.Load() && q.armed.Swap(false) {
 		q.device.call(q)

@@ -7,10 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// withSpareDescriptor runs f where it can open one descriptor, though the process
-// has none left. A number freed for the purpose would go to whoever asks first, so
-// f gets a thread with its own copy of the table, in which expendable is closed.
-// That copy, and whatever f opened, ends with the thread.
+// withSpareDescriptor runs f so that it can open one descriptor even though the
+// process has none left. Simply closing a spare would race with other goroutines.
+// Instead f runs on a thread with a private copy of the descriptor table, in which
+// expendable is closed. That copy, and whatever f opened, disappear with the thread.
 func withSpareDescriptor(expendable int, f func() error) error {
 	done := make(chan error)
 	go func() {

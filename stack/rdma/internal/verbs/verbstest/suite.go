@@ -1,5 +1,7 @@
-// Package verbstest checks a provider against the contract of package verbs,
-// and has the helpers for a provider's own tests.
+// Package verbstest checks a provider against the contract of package verbs. [Run] is
+// the conformance suite, which every provider passes. [Device] and [End] wrap a device
+// and a queue pair so that any error fails the test, and are also used by the
+// providers' own tests.
 package verbstest
 
 import (
