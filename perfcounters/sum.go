@@ -1,8 +1,8 @@
 package perfcounters
 
-// Sum returns a [Value] that publishes the total of several values, which must be of
-// the same [Kind]. Use it to shard a hot counter, so that goroutines on different
-// cores do not write to the same cache line.
+// Sum returns a [Value] that publishes the total of several counters, gauges, times,
+// averages or histograms, which must all be of the same [Kind]. Use it to shard a hot
+// counter, so that goroutines on different cores do not write to the same cache line.
 func Sum(first Value, rest ...Value) Value { return sum(append([]Value{first}, rest...)) }
 
 type sum []Value

@@ -51,7 +51,7 @@ const (
 	Deadlock               Cause = "deadlock"                 // handlers are waiting for each other in a cycle
 	SendBudgetExhausted    Cause = "send_budget_exhausted"    // the data queued on all connections has reached its limit
 	NetworkLosing          Cause = "network_losing"           // TCP is losing packets on the path to a peer
-	NetworkSlow            Cause = "network_slow"             // the path to a peer is too slow for the traffic
+	NetworkSlow            Cause = "network_slow"             // the network, not the peer, is what limits the traffic
 	DialFailing            Cause = "dial_failing"             // dials to an address keep failing
 	DescriptorsExhausted   Cause = "descriptors_exhausted"    // the process has run out of file descriptors
 	RailDown               Cause = "rail_down"                // one link of a multi-rail connection has failed

@@ -1,4 +1,10 @@
-// Msgr-bench measures msgr between two processes, and checks what arrives.
+// Msgr-bench measures msgr's latency and throughput between two processes, and checks
+// that every message arrives.
+//
+// With no arguments it runs a standard set of workloads on every usable stack, against
+// a copy of itself as the server. Subcommands run one workload, sweep sizes and
+// depths, test a mesh of hosts, and compare saved results. Run "msgr-bench help" for
+// the list, or see docs/msgr-bench.md.
 package main
 
 import (

@@ -15,8 +15,8 @@ import (
 
 const maxRuns = 10_000
 
-// A series is every workload on every target, in rounds. They take turns, so
-// that a machine's drift touches all alike.
+// A series runs every workload on every target, for several rounds. The runs are
+// interleaved, so that changes in the machine's speed affect all of them equally.
 type series struct {
 	targets   []*target
 	workloads []load.Workload

@@ -65,7 +65,8 @@ func (f *standardFlags) run(cmd *cobra.Command, _ []string) error {
 	return nil
 }
 
-// usableTargets tries each stack as a default, so options that name one narrow the choice.
+// usableTargets returns a target for each stack that works here. Each stack is set
+// only as a default, so an option that names one narrows the list to it.
 func usableTargets(sources config.Sources) (targets []*target, skipped []string, err error) {
 	var tried []string
 	var firstProblem error
@@ -79,7 +80,8 @@ func usableTargets(sources config.Sources) (targets []*target, skipped []string,
 		if err != nil {
 			return nil, nil, err
 		}
-		// With the type forced to rdma, the first default leaves the provider open: the others cover it.
+		// If the user chose rdma, skip the first entry, which names no provider. The
+		// other two cover it.
 		if slices.Contains(tried, t.transport()) || t.usesRDMA() && len(defaults) == 1 {
 			continue
 		}

@@ -42,7 +42,8 @@ uses the key has reloaded a keyring with the pending key.`,
 	})
 }
 
-// loadKeyringToChange refuses a file that only reads as a keyring, as a ceph.conf does.
+// loadKeyringToChange loads a keyring that is about to be rewritten. It rejects other
+// files that happen to parse as one, such as a ceph.conf.
 func loadKeyringToChange(path string) (*cephx.Keyring, error) {
 	keyring, err := cephx.LoadKeyring(path)
 	if err != nil {

@@ -1,4 +1,9 @@
-// Msgrctl inspects services that embed msgr, and the machines they run on.
+// Msgrctl is the operator's tool for services that embed msgr.
+//
+// The commands daemon, top, why and history query a running service through its admin
+// socket. The commands config, doctor and ping check a configuration, the host's RDMA
+// devices and the path to a peer. The rest manage keys, send commands to a Ceph
+// monitor, and run a router. Run "msgrctl help" for details.
 package main
 
 import (

@@ -6,8 +6,8 @@ import (
 	"unicode"
 )
 
-// printable spells out the characters that a terminal would obey and not show.
-// All text from a service or its peers goes through it.
+// printable escapes control characters, which a terminal would interpret. All text
+// from a service or its peers goes through it.
 func printable(s string) string {
 	var b strings.Builder
 	for _, r := range s {

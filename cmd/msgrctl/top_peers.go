@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// A peer sums up the connections to one address. A dump has nothing that tells
-// them apart from one poll to the next.
+// A peer sums the connections to one address, since a dump has no ID by which to match
+// them between polls.
 type peer struct {
 	name, provider, state string // the state is "open" only if all are
 

@@ -20,7 +20,7 @@ const stalledStatus = 2
 
 var errStalled = errors.New("something is stalled")
 
-// A story is what some services say together.
+// A story is the combined diagnosis of several services.
 type story struct {
 	Stalled  bool      `json:"stalled"`
 	Findings []finding `json:"findings"` // root causes first
@@ -51,7 +51,8 @@ type answer struct {
 
 func ask(ctx context.Context, c admin.Client) (a answer) {
 	if a.findings, a.err = askFindings(ctx, c); a.err == nil {
-		// No address or name has a line end. A router has no such command, and the first release no filter.
+		// Filter on a newline, which matches no peer, to get the dump without its
+		// connections. Errors are ignored: a router has no such command.
 		_ = c.Call(ctx, "messenger dump", map[string]any{"peer": "\n"}, &a.dump)
 	}
 	return a
@@ -87,8 +88,8 @@ func askFleet(ctx context.Context, paths []string) (story, error) {
 	return s, nil
 }
 
-// distance is how far f lies from a root cause. Where a peer would not say what
-// it waits for, its own socket may.
+// distance returns how many hops f is from a root cause. If a peer did not reveal what
+// it waits for, the chain continues with the findings from that peer's own socket.
 func distance(f stack.Finding, answers []answer) (hops int) {
 	for range answers {
 		hops += f.Hops

@@ -30,8 +30,8 @@ func get(ctx context.Context, store chunkpb.ChunksClient, id []byte) (data stack
 	return data, err
 }
 
-// retry covers a node that is killed during a call. Package rpc would not run
-// such a call again, but these may run twice.
+// retry repeats a call whose node died while handling it. Package rpc does not, since
+// the call may already have run, but Put and Get are idempotent.
 func retry(ctx context.Context, try func() error) error {
 	for {
 		err := try()

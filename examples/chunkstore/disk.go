@@ -35,7 +35,7 @@ func (d disk) prepare() error {
 	return errors.Join(os.RemoveAll(d.scratch()), os.MkdirAll(d.scratch(), 0o700))
 }
 
-// write leaves the whole chunk or nothing, whenever the node is killed.
+// write stores a chunk atomically: a crash leaves either all of it or nothing.
 func (d disk) write(id []byte, data stack.Buffers) error {
 	file, err := os.CreateTemp(d.scratch(), "")
 	if err != nil {
@@ -62,7 +62,8 @@ func (d disk) write(id []byte, data stack.Buffers) error {
 	return folder.Sync()
 }
 
-// read puts a chunk in memory that the call of ctx can send with no copy. A damaged one counts as missing.
+// read loads a chunk into memory that the RPC in ctx can send without copying. A
+// corrupt chunk counts as missing.
 func (d disk) read(ctx context.Context, id []byte) (data stack.Buffers, found bool, err error) {
 	file, err := os.Open(d.path(id))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -1,5 +1,7 @@
-// Chunkstore keeps chunks of up to 4 MB on a chain of nodes, with package rpc.
-// A chunk that was acknowledged is on the disks of most of them.
+// Chunkstore is an example of a storage service built on package rpc. It replicates
+// chunks of up to 4 MB along a chain of nodes, passing each as bulk data beside the
+// protobuf message. A chunk is acknowledged once it is on the disks of a majority of
+// the nodes.
 package main
 
 import (

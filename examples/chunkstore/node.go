@@ -12,9 +12,9 @@ import (
 	"github.com/asyncmsgr/msgr/rpc"
 )
 
-// The nodes stand in a ring, and a call's chain begins at the node that the
-// client reached. Chunks never change, so the nodes need not agree on a head or
-// on who is down: each passes over those that it cannot reach.
+// A node is one server. The nodes form a ring, and a call travels around it from the
+// node that the client reached. Chunks are immutable, so the nodes need not agree on a
+// leader or on who is down: each skips those that it cannot reach.
 type node struct {
 	chunkpb.UnimplementedChunksServer
 	disk   disk

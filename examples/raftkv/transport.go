@@ -16,11 +16,11 @@ import (
 
 const rpcTimeout = 3 * time.Second
 
-// A transport carries raft's RPCs as Calls. Its Conns are lossy: raft retries
-// by itself, with fresher news than a replay would bring.
+// A transport carries raft's RPCs as Calls. Its Conns are lossy, because raft retries
+// by itself, with newer state than a replayed message would have.
 //
-// A raft.ServerAddress is a node's name, so each node may reach the others by
-// addresses of its own.
+// A raft.ServerAddress is a node's name, so each node may use its own addresses for
+// the others.
 type transport struct {
 	messenger *messenger.Messenger
 	name      string

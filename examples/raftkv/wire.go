@@ -35,7 +35,8 @@ func call(ctx context.Context, c *messenger.Conn, request *messenger.Message) ([
 	return append([]byte(nil), reply.Front...), nil // Front is good only until Release
 }
 
-// answering makes a Handler of a function that returns what call will.
+// answering turns a function into a Handler that replies with its result or error, in
+// the form that call expects.
 func answering(answer func(context.Context, *messenger.Conn, *messenger.Message) ([]byte, error)) messenger.Handler {
 	return func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
 		result, err := answer(ctx, c, m)

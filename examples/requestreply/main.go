@@ -1,4 +1,5 @@
-// Requestreply makes one call. Both ends are in this process, and meet over TCP.
+// Requestreply is the smallest example of the messenger: a server with a Handler, and
+// a client that makes one Call to it. Both run in this process, and connect over TCP.
 package main
 
 import (

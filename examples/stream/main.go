@@ -1,5 +1,6 @@
-// Stream sends numbered messages on a lossless Conn whose socket keeps breaking.
-// Each arrives once, in order.
+// Stream is an example of lossless delivery. It sends numbered messages while fault
+// injection keeps breaking the socket, and checks that each arrives exactly once, in
+// order.
 package main
 
 import (
@@ -35,7 +36,7 @@ func lossless(messenger.Peer) messenger.Policy {
 }
 
 func run(ctx context.Context) (result, error) {
-	quiet := slog.New(slog.DiscardHandler) // the faults are no news
+	quiet := slog.New(slog.DiscardHandler) // the faults are deliberate
 
 	var arrived, misplaced atomic.Uint64
 	receiver, err := messenger.New(messenger.Options{

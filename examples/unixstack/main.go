@@ -1,5 +1,6 @@
-// Unixstack adds a stack of its own, on Unix sockets, under the name "unix" for
-// ms_type. It then calls itself on whichever stack its options choose.
+// Unixstack is an example of a custom transport. It implements [stack.Stack] on Unix
+// sockets, registers that as ms_type=unix, and then calls itself over whichever stack
+// its options select.
 package main
 
 import (
