@@ -119,7 +119,7 @@ func (taken nameSet) claim(d Desc) error {
 		return fmt.Errorf("the nick %q of %q is longer than %d characters", d.Nick, d.Name, longestNick)
 	}
 	names := []string{d.Name}
-	if _, ok := d.Value.(*Histogram); ok {
+	if isHistogram(d.Value) {
 		for _, p := range percentile.Published() {
 			names = append(names, d.Name+p.Suffix)
 		}
@@ -131,4 +131,13 @@ func (taken nameSet) claim(d Desc) error {
 		taken[name] = true
 	}
 	return nil
+}
+
+// isHistogram does not read v, since that could call its owner's code.
+func isHistogram(v Value) bool {
+	if parts, ok := v.(sum); ok {
+		return isHistogram(parts[0])
+	}
+	_, ok := v.(*Histogram)
+	return ok
 }
