@@ -65,7 +65,7 @@ type record struct {
 }
 
 func (r record) encode() []byte {
-	body := AppendAddrVec(AppendEntity(AppendTime(AppendI64(nil, r.number), r.when), r.name), r.addrs[:])
+	body := AppendAddrVec(AppendEntity(AppendTime(AppendU64(nil, uint64(r.number)), r.when), r.name), r.addrs[:])
 	return AppendBool(AppendEnvelope(nil, 2, 1, append(body, "a later version's field"...)), r.last)
 }
 

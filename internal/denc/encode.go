@@ -24,9 +24,6 @@ func AppendU64(b []byte, v uint64) []byte { return binary.LittleEndian.AppendUin
 // AppendI32 appends v in two's complement.
 func AppendI32(b []byte, v int32) []byte { return AppendU32(b, uint32(v)) }
 
-// AppendI64 appends v in two's complement.
-func AppendI64(b []byte, v int64) []byte { return AppendU64(b, uint64(v)) }
-
 // AppendBool appends 1 or 0.
 func AppendBool(b []byte, v bool) []byte {
 	if v {
