@@ -13,7 +13,7 @@ import (
 	"net/netip"
 )
 
-// Errors that the stack branches on. Providers wrap them, with the numbers.
+// Errors that providers wrap, adding the details.
 var (
 	// ErrNoDevice means that the provider has nothing to run on: no library,
 	// no device, or none for the address.
