@@ -42,12 +42,13 @@ type Config struct {
 	scope   scope
 }
 
-// Load reads and validates the options from sources. It starts nothing, and does not
-// load keys or certificates.
+// Load reads and validates the options from sources. It starts nothing; to test keys,
+// certificates and devices as well, use [Config.Check].
 //
-// An invalid value, or a key that looks like a misspelled option, is an error that
-// says where it was set. Other keys in the file are ignored, so that the file can be
-// shared with Ceph and other programs; see [Config.Ignored].
+// An invalid value or an unknown option is an error that says where it was set. In the
+// file, though, only keys that look like misspelled options are errors. The rest are
+// ignored, so that the file can be shared with Ceph and other programs; see
+// [Config.Ignored].
 func Load(sources Sources) (*Config, error) {
 	c, err := load(sources)
 	if err != nil {
