@@ -44,17 +44,24 @@ func (c *Conn) Call(ctx context.Context, req *Message) (*Message, error) {
 	return c.call(ctx, req, nil)
 }
 
+// A caller is what one Call needs, pooled as a whole.
+type caller struct {
+	call    inbox.Call
+	replies slab
+}
+
 func (c *Conn) call(ctx context.Context, req *Message, into *stack.Buffer) (*Message, error) {
-	call, ok := c.m.pools.calls.Get().(*inbox.Call)
+	own, ok := c.m.pools.calls.Get().(*caller)
 	if !ok {
-		call = &inbox.Call{Done: make(chan struct{}, 1)}
+		own = &caller{call: inbox.Call{Done: make(chan struct{}, 1)}}
 	}
+	call := &own.call
 	if into != nil {
 		call.Into = *into
 	}
 	defer func() {
 		call.Into, call.Reply, call.Err, call.For = stack.Buffer{}, nil, nil, nil
-		c.m.pools.calls.Put(call)
+		c.m.pools.calls.Put(own)
 	}()
 	handler := handlerOf(ctx)
 	call.Type, call.Began = req.Type, c.m.clock.Now()
@@ -78,7 +85,7 @@ func (c *Conn) call(ctx context.Context, req *Message, into *stack.Buffer) (*Mes
 		call.Reply.Release()
 		return nil, outcomeUnknown(err)
 	}
-	m := c.m.pools.newMessage()
+	m := own.replies.next()
 	m.show(call.Reply, c, callReply)
 	return m, nil
 }

@@ -146,23 +146,27 @@ type pools struct {
 	calls, waiters, slabs sync.Pool
 }
 
-// A slab is Messages that have not been given out.
+// A slab gives out Messages that the application will own. None is used twice,
+// or a second Release would free its next user's memory. To make that cheap,
+// they are allocated several at a time.
 type slab struct{ unused []Message }
 
-// newMessage returns a Message that the application will own. None is used
-// twice, or a second Release would free its next user's memory. To make that
-// cheap they are allocated several at a time.
-func (p *pools) newMessage() *Message {
+func (s *slab) next() *Message {
 	const perSlab = 16
-	s, ok := p.slabs.Get().(*slab)
-	if !ok {
-		s = new(slab)
-	}
 	if len(s.unused) == 0 {
 		s.unused = make([]Message, perSlab)
 	}
 	m := &s.unused[0]
 	s.unused = s.unused[1:]
+	return m
+}
+
+func (p *pools) newMessage() *Message {
+	s, ok := p.slabs.Get().(*slab)
+	if !ok {
+		s = new(slab)
+	}
+	m := s.next()
 	p.slabs.Put(s)
 	return m
 }

@@ -202,6 +202,7 @@ func (c *Conn) tendLocked(s *health.Snapshot) {
 	}
 	if c.health.Resting(s.Now) {
 		c.out.Shrink()
+		c.in.Calls.Shrink()
 	}
 	if c.health.Resting(s.Now) && !c.in.Busy {
 		c.handled = nil

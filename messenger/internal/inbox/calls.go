@@ -2,7 +2,6 @@ package inbox
 
 import (
 	"iter"
-	"maps"
 	"math"
 	"time"
 
@@ -34,10 +33,11 @@ type Call struct {
 // A Waiter is a Conn whose requests wait for another Conn.
 type Waiter interface{ Name() string }
 
-// Calls are a Conn's open Calls.
+// Calls are a Conn's open Calls. The low bits of a TID are its index in a table.
+// Open skips the TIDs whose slots are taken, so a lookup needs no hash and no search.
 type Calls struct {
-	first     *Call // saves a lone caller the map
-	others    map[uint64]*Call
+	slots     []*Call // a power of two of them, at most half in use
+	count     int
 	last      uint64
 	byHandler int
 	since     time.Duration // no open Call began before
@@ -46,42 +46,53 @@ type Calls struct {
 	ReplyTime         time.Duration // of the Replies together
 }
 
+func (t *Calls) slot(tid uint64) **Call { return &t.slots[tid&uint64(len(t.slots)-1)] }
+
 // Open gives call a new TID, whose high bits are those of base.
 func (t *Calls) Open(call *Call, base uint64) {
-	t.last++
+	if t.count++; 2*t.count > len(t.slots) {
+		t.grow()
+	}
+	for t.last++; *t.slot(t.last) != nil; {
+		t.last++
+	}
 	if call.TID, call.Seq, call.Sent = base|t.last, 0, call.Began; call.ByHandler {
 		t.byHandler++
 	}
-	t.since = min(t.since, call.Began)
-	switch {
-	case t.first == nil:
-		t.first = call
-	case t.others == nil:
-		t.others = map[uint64]*Call{call.TID: call}
-	default:
-		t.others[call.TID] = call
+	*t.slot(t.last), t.since = call, min(t.since, call.Began)
+}
+
+func (t *Calls) grow() {
+	open := t.All()
+	t.slots = make([]*Call, max(2, 2*len(t.slots)))
+	for call := range open {
+		*t.slot(call.TID) = call
+	}
+}
+
+// Shrink frees the table if no Call is open.
+func (t *Calls) Shrink() {
+	if t.count == 0 {
+		t.slots = nil
 	}
 }
 
 func (t *Calls) find(tid uint64) *Call {
-	if t.first != nil && t.first.TID == tid {
-		return t.first
+	if t.count > 0 {
+		if call := *t.slot(tid); call != nil && call.TID == tid {
+			return call
+		}
 	}
-	return t.others[tid]
+	return nil
 }
 
 // Take closes the Call with this TID, and returns it, or nil.
 func (t *Calls) Take(tid uint64) *Call {
 	call := t.find(tid)
-	switch call {
-	case nil:
+	if call == nil {
 		return nil
-	case t.first:
-		t.first = nil
-	default:
-		delete(t.others, tid)
 	}
-	if call.ByHandler {
+	if *t.slot(tid), t.count = nil, t.count-1; call.ByHandler {
 		t.byHandler--
 	}
 	call.Void()
@@ -93,21 +104,18 @@ func (t *Calls) Has(call *Call) bool { return t.find(call.TID) == call }
 
 // All yields the open Calls, which may be taken meanwhile.
 func (t *Calls) All() iter.Seq[*Call] {
+	slots := t.slots
 	return func(yield func(*Call) bool) {
-		if t.first != nil && !yield(t.first) {
-			return
+		for _, call := range slots {
+			if call != nil && !yield(call) {
+				return
+			}
 		}
-		maps.Values(t.others)(yield)
 	}
 }
 
 // Len returns the number of open Calls.
-func (t *Calls) Len() int {
-	if t.first != nil {
-		return len(t.others) + 1
-	}
-	return len(t.others)
-}
+func (t *Calls) Len() int { return t.count }
 
 // ByHandler returns how many of them are the Conn's own handler's.
 func (t *Calls) ByHandler() int { return t.byHandler }
