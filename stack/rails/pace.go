@@ -40,12 +40,12 @@ func (p *pace) in(d time.Duration) int {
 // A burst that a shaper lets through must not be answered by a flood.
 func (p *pace) untried() bool { return p.inFlight >= leastInFlight+2*p.bytes }
 
-// arrival returns the seconds until size more bytes would have been delivered.
-func (p *pace) arrival(size int) float64 {
+// arrival returns the seconds until the next range of left bytes would have been delivered.
+func (p *pace) arrival(left int) float64 {
 	if p.untried() {
 		return math.Inf(1)
 	}
-	return float64(p.inFlight+min(size, leadBacklog)) * (p.busy + guessTime).Seconds() / float64(p.bytes+guessBytes)
+	return float64(p.inFlight+p.cut(left)) * (p.busy + guessTime).Seconds() / float64(p.bytes+guessBytes)
 }
 
 func (p *pace) hasRoom() bool {

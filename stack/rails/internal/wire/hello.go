@@ -1,5 +1,5 @@
 // Package wire is what the two ends of a rail say: one hello each, then frames.
-// docs/wire.md has the layout.
+// docs/rails.md has the layout.
 package wire
 
 import (
