@@ -129,7 +129,7 @@ func TestARailThatKeepsPausingIsAvoided(t *testing.T) {
 		for range 3 {
 			time.Sleep(300 * time.Millisecond)
 			f.stall(1)
-			time.Sleep(600 * time.Millisecond)
+			time.Sleep(500 * time.Millisecond)
 			f.resume(1)
 		}
 		time.Sleep(150 * time.Millisecond)
