@@ -56,6 +56,6 @@ func newRootCommand() *cobra.Command {
 	set.StringVar(&o.markdown, "markdown", "", "also write the tables to `FILE`")
 	set.StringVar(&o.plot, "plot", "", "draw the figures in `FILE`, which ends in .svg or .png")
 	root.AddCommand(newGrowthCommand(&o), newAgainstCommand(&o), newPriorityCommand(&o), newFootprintCommand(),
-		newRPCCommand(&o), newCardCommand(&o), newLabCommand(&o), newDriveCommand(), newServeCommand())
+		newRPCCommand(&o), newRailsCommand(&o), newCardCommand(&o), newLabCommand(&o), newDriveCommand(), newServeCommand())
 	return root
 }

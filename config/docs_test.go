@@ -85,7 +85,7 @@ func shortSize(bytes string) string {
 
 // everySection runs a messenger, an RDMA stack, a router with one source, and rpc's counters.
 func everySection(t *testing.T) []perfcounters.Snapshot {
-	service := start(t, Program{}, "ms_type=rdma", "ms_async_rdma_provider=shm", "ms_async_rdma_fallback=true")
+	service := start(t, Program{}, "ms_type=rdma", "ms_async_rdma_provider=shm", "ms_async_rdma_fallback=true", "ms_rails=127.0.0.1")
 	tcp := posix.New(posix.Options{})
 	t.Cleanup(func() { tcp.Close() })
 	destination := must(tcp.Listen(t.Context(), "127.0.0.1:0"))

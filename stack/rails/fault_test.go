@@ -126,13 +126,12 @@ func TestARailThatKeepsPausingIsAvoided(t *testing.T) {
 	inFabric(t, 2, func(t *testing.T, f *fabric) {
 		near, far := f.connect()
 		flow := startFlow(near, far, steady(200<<10, 50*time.Millisecond))
-		for range 3 {
-			time.Sleep(300 * time.Millisecond)
+		for pauses := 0; pauses < 10 && railOf(near, 1).State == "up"; pauses++ { // one in which the rail is idle goes unseen
 			f.stall(1)
 			time.Sleep(500 * time.Millisecond)
 			f.resume(1)
+			time.Sleep(300 * time.Millisecond)
 		}
-		time.Sleep(150 * time.Millisecond)
 		got := railOf(near, 1)
 		wantText(t, got.State+": "+got.Fault, "avoided: it keeps pausing")
 		flow.stop(t, failover)

@@ -47,7 +47,7 @@ func generatedRows(t *testing.T, page string) (rows []generatedRow) {
 
 func TestAdminCommandsAreKept(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "s")
-	c, err := config.Load(config.Sources{Set: []string{"admin_socket=" + path, "ms_type=rdma", "ms_async_rdma_provider=shm"}})
+	c, err := config.Load(config.Sources{Set: []string{"admin_socket=" + path, "ms_type=rdma", "ms_async_rdma_provider=shm", "ms_rails=127.0.0.1"}})
 	if err != nil {
 		t.Fatal(err)
 	}
