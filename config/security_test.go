@@ -224,7 +224,7 @@ func TestBindFamilies(t *testing.T) {
 	wantError(t, "neither", err, "rule out every address")
 
 	if v6, err := start(t, quiet, "public_addr=0.0.0.0:0", "ms_bind_ipv4=false").Listen(t.Context()); err == nil { // the host may have no IPv6
-		if c, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", v6.(*net.TCPAddr).Port)); err == nil {
+		if c, err := net.Dial("tcp", fmt.Sprint("127.0.55.1:", v6.(*net.TCPAddr).Port)); err == nil { // where no other test listens
 			c.Close()
 			t.Error("IPv4 reaches a listener with ms_bind_ipv4 = false")
 		}

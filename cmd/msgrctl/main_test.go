@@ -5,9 +5,14 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+
+	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testenv.RunAtOnce(8) // most of them wait for Ceph
+	goleak.VerifyTestMain(m)
+}
 
 // msgrctl runs a command line in this process, and returns what it printed.
 func msgrctl(t *testing.T, args ...string) (string, error) {

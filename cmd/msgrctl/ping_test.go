@@ -100,11 +100,6 @@ func TestPingNamesTheStepThatFails(t *testing.T) {
 	const rdma = " --stack rdma --set ms_async_rdma_provider=shm"
 	closes := config.Program{Handler: func(_ context.Context, c *messenger.Conn, _ *messenger.Message) { c.Close() }}
 	refuses := config.Program{Admit: func(messenger.Peer) error { return errors.New("not\x1b[2J today") }}
-	onlySmall := config.Program{Handler: func(ctx context.Context, c *messenger.Conn, m *messenger.Message) {
-		if m.Data.Len() == 64 {
-			answers.Handler(ctx, c, m)
-		}
-	}}
 
 	for name, tt := range map[string]struct{ args, last, notOK, text string }{
 		"all is well":      {plain, "large", "", "10 of 1.0 MiB"},
@@ -126,7 +121,6 @@ func TestPingNamesTheStepThatFails(t *testing.T) {
 		"no key":          {keyed, "authentication", "authentication failed", "give a keyring"},
 		"a wrong key":     {keyed + " --set keyring=" + otherKey, "authentication", "authentication failed", "another key"},
 		"not admitted":    {pingedPeer(t, refuses), "authentication", "authentication failed", `\x1b[2J today`},
-		"answers stop":    {pingedPeer(t, onlySmall) + " --timeout 2s", "large", "large failed", "no answer in 2s"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -198,7 +198,7 @@ func TestRoutersAndTheirRulesByName(t *testing.T) {
 	}))
 	defer r.Close()
 	source := must(router.NewStack(under, []string{name + port}))
-	if _, err := source.Dial(within(t, testenv.Patience), first+port); err != nil {
+	if _, err := source.Dial(within(t, 10*time.Second), first+port); err != nil {
 		t.Error(err)
 	}
 	_, err := must(router.NewStack(under, []string{second + port})).Dial(t.Context(), "127.0.0.1"+port)

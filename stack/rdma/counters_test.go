@@ -156,51 +156,55 @@ func inqueueOnEveryWayBack(t *testing.T, on fabric) {
 func TestInqueueFallsOnEveryWayBack(t *testing.T) { eachFabric(t, inqueueOnEveryWayBack) }
 
 func TestWaitForASendChunkIsCounted(t *testing.T) {
-	a, b := onFake(fake.Config{})(t, Options{BufferSize: 1 << 10, SendBuffers: 2}, Options{})
-	listener := b.listen()
-	near, far := a.dial(listener)
-	late, lateFar := a.dial(listener)
-	release := a.host.HoldCompletions()
-	written := goWrite(near, pattern(3<<10))
-	a.await("pending_sent_conns", 1)
-	for name, want := range map[string]int{
-		"tx_parital_mem": 1, "tx_no_mem": 0, "tx_bufs_in_use": 2, "tx_bufs_total": 2, "inflight_tx_chunks": 2, "credits": 253,
-	} {
-		a.want(name, want)
-	}
-	a.wantPoolsBalance()
-	lateWritten := goWrite(late, pattern(100))
-	a.await("pending_sent_conns", 2)
-	a.want("tx_no_mem", 1)
-	release()
-	mustRead(t, far, pattern(3<<10))
-	mustRead(t, lateFar, pattern(100))
-	if err := errors.Join(<-written, <-lateWritten); err != nil {
-		t.Fatal(err)
-	}
-	a.await("tx_bufs_in_use", 0)
-	a.want("tx_bufs_in_use_max", 2)
-	a.want("pending_sent_conns", 0)
+	simulate(t, fake.Config{}, func(t *testing.T, on fabric) {
+		a, b := on(t, Options{BufferSize: 1 << 10, SendBuffers: 2}, Options{})
+		listener := b.listen()
+		near, far := a.dial(listener)
+		late, lateFar := a.dial(listener)
+		release := a.host.HoldCompletions()
+		written := goWrite(near, pattern(3<<10))
+		a.await("pending_sent_conns", 1)
+		for name, want := range map[string]int{
+			"tx_parital_mem": 1, "tx_no_mem": 0, "tx_bufs_in_use": 2, "tx_bufs_total": 2, "inflight_tx_chunks": 2, "credits": 253,
+		} {
+			a.want(name, want)
+		}
+		a.wantPoolsBalance()
+		lateWritten := goWrite(late, pattern(100))
+		a.await("pending_sent_conns", 2)
+		a.want("tx_no_mem", 1)
+		release()
+		mustRead(t, far, pattern(3<<10))
+		mustRead(t, lateFar, pattern(100))
+		if err := errors.Join(<-written, <-lateWritten); err != nil {
+			t.Fatal(err)
+		}
+		a.await("tx_bufs_in_use", 0)
+		a.want("tx_bufs_in_use_max", 2)
+		a.want("pending_sent_conns", 0)
+	})
 }
 
 func TestCompletionsAreCounted(t *testing.T) {
-	l := onFake(fake.Config{}).link(t, Options{BufferSize: 1 << 10, PeerCredits: 8})
-	// Each write needs a send chunk, so each is signalled. The fourth read reaches the mark.
-	for range 4 {
-		transfer(t, l.near, l.far, pattern(100))
-	}
-	l.b.want("rx_total_wc", 4)
-	l.b.want("tx_control_records", 1)
-	l.a.await("rx_total_wc", 1)
-	l.a.await("tx_total_wc", 4)
-	l.a.want("connections_ibverbs", 1)
+	simulate(t, fake.Config{}, func(t *testing.T, on fabric) {
+		l := on.link(t, Options{BufferSize: 1 << 10, PeerCredits: 8})
+		// Each write needs a send chunk, so each is signalled. The fourth read reaches the mark.
+		for range 4 {
+			transfer(t, l.near, l.far, pattern(100))
+		}
+		l.b.want("rx_total_wc", 4)
+		l.b.want("tx_control_records", 1)
+		l.a.await("rx_total_wc", 1)
+		l.a.await("tx_total_wc", 4)
+		l.a.want("connections_ibverbs", 1)
 
-	l.a.host.FailRequest(1, verbs.RetryExceeded)
-	mustWrite(t, l.near, pattern(100))
-	l.a.await("active_queue_pair", 0)
-	l.a.want("tx_total_wc", 5)
-	l.a.want("tx_total_wc_errors", 1)
-	l.a.want("rx_total_wc_errors", 8+credit.ExtraReceives)
+		l.a.host.FailRequest(1, verbs.RetryExceeded)
+		mustWrite(t, l.near, pattern(100))
+		l.a.await("active_queue_pair", 0)
+		l.a.want("tx_total_wc", 5)
+		l.a.want("tx_total_wc_errors", 1)
+		l.a.want("rx_total_wc_errors", 8+credit.ExtraReceives)
+	})
 }
 
 func TestBusyDispatcherIsPolling(t *testing.T) {

@@ -23,7 +23,10 @@ import (
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testenv.RunAtOnce(6) // most of them wait for Ceph
+	goleak.VerifyTestMain(m)
+}
 
 func must[T any](value T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
