@@ -65,7 +65,7 @@ func (st *Stack) Listen(ctx context.Context, addr string) (stack.Listener, error
 // accept returns nil for a rail that joins a socket, and for a failure, which the dialer reports.
 func (l *listener) accept(ctx context.Context, plain stack.Socket) (accepted stack.Socket) {
 	err := shake(ctx, plain, func() (err error) {
-		accepted, err = l.answer(plain)
+		accepted, err = l.answer(ctx, plain)
 		return err
 	})
 	if err == nil {
@@ -79,8 +79,12 @@ func (l *listener) accept(ctx context.Context, plain stack.Socket) (accepted sta
 
 var errRefused = errors.New("refused")
 
-func (l *listener) answer(plain stack.Socket) (stack.Socket, error) {
-	if err := plain.SetReadDeadline(time.Now().Add(helloWait)); err != nil {
+func (l *listener) answer(ctx context.Context, plain stack.Socket) (stack.Socket, error) {
+	wait := helloWait
+	if deadline, ok := ctx.Deadline(); ok {
+		wait = min(wait, time.Until(deadline)/2) // a silent dialer must be accepted before the handshake times out
+	}
+	if err := plain.SetReadDeadline(time.Now().Add(wait)); err != nil {
 		return nil, err
 	}
 	head, notRails := wire.ReadMagic(plain)

@@ -224,3 +224,19 @@ func FuzzSocket(f *testing.F) {
 }
 
 func bytesOfRange(number uint64, length int) []byte { return bytes.Repeat([]byte{byte(number)}, length) }
+
+func TestASilentDialerIsAcceptedWithinAShortHandshakeTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := stacktest.NewNetwork(0)
+		st := must(rails.New(n.Host(farIP(0)), rails.Options{Rails: []netip.Prefix{netip.MustParsePrefix(farIP(0) + "/24")}, HandshakeTimeout: time.Second}))
+		defer st.Close()
+		l := must(st.Listen(t.Context(), firstEndpoint))
+		near := must(n.Host(nearIP(0)).Dial(t.Context(), firstEndpoint))
+		defer time.AfterFunc(time.Minute, func() { l.Close() }).Stop()
+		far, err := l.Accept()
+		if err != nil {
+			t.Fatalf("got %v, want a plain socket", err)
+		}
+		wantPlain(t, near, far)
+	})
+}
