@@ -39,6 +39,7 @@ type ticker struct {
 type silence struct {
 	heard         bool // since the last tick
 	probing       bool
+	shared        bool // the other links were silent too, so this pause is not the rail's fault
 	quiet, behind int // ticks
 }
 
@@ -104,13 +105,15 @@ func (s *socket) judgeSilenceLocked(now time.Duration) {
 	for _, l := range s.links {
 		switch {
 		case l.heard:
-			if l.behind > 0 && l.rail.health.stalled(now) {
+			if l.behind > 0 && !l.shared && l.rail.health.stalled(now) {
 				l.rail.strike(now, "it keeps pausing while another rail does not")
 			}
-			l.heard, l.quiet, l.behind = false, 0, 0
+			l.heard, l.shared, l.quiet, l.behind = false, false, 0, 0
 		case l.probing || l.unacked.Len() > 0:
 			if l.quiet++; l.quiet > doubtAfter && answered {
 				l.behind++
+			} else if l.quiet > doubtAfter {
+				l.shared = true
 			}
 		}
 		if s.inDoubt = s.inDoubt || l.quiet >= doubtAfter; l.behind >= dropAfter {
