@@ -125,10 +125,11 @@ func (s *socket) fillLocked(l *link) {
 	clear(input)
 	l.input = input
 	switch {
+	case s.order.ended:
+		s.announceLocked() // without a last Ack, the peer would treat our close as a rail failure
+		s.finishLocked(errPeerClosed)
 	case err != nil:
 		s.dropLocked(l, err)
-	case s.order.ended:
-		s.finishLocked(errPeerClosed)
 	case s.closed && s.deliveredLocked():
 		s.finishLocked(errClosed)
 	}
@@ -172,7 +173,8 @@ func (s *socket) noteSourceLocked(l *link, size int) {
 		s.source = l
 		s.reclaimLocked()
 	}
-	if size < bulk && !s.writerWaits && !s.closed {
+	// With a backlog of unread ranges, nobody may be calling Read, so the pump must go on.
+	if s.direct == nil && size < bulk && s.order.ready.Len() < directAfter && !s.writerWaits && !s.closed {
 		if s.streak++; s.streak >= directAfter {
 			s.direct = l
 		}
