@@ -59,6 +59,7 @@ stress: ## go test STRESS, with goroutines that stall at random
 
 simulate: ## the simulations at length, in two halves side by side
 	printf '%s\n' 1 50001 | GOMAXPROCS=2 xargs -P 2 -n 1 go test ./messenger -run Simulation -timeout 2h -seeds 50000 -seed
+	printf '%s\n' 1 2501 | GOMAXPROCS=2 xargs -P 2 -n 1 go test ./stack/rails -run Simulation -timeout 2h -seeds 2500 -seed
 
 differential: ## package rpc against gRPC-Go, at length
 	printf '%s\n' 1 10001 | xargs -P 2 -n 1 go test ./rpc -run SameAsGRPC -timeout 1h -seeds 10000 -seed

@@ -27,6 +27,7 @@ func TestMonAnswersAsCephDoes(t *testing.T) {
 	t.Parallel()
 	for name, options := range map[string]cephtest.Options{
 		"auth none":            {NoAuth: true},
+		"a client with rails":  {NoAuth: true, Conf: "ms_rails = 127.0.0.1/24, 127.0.1.1/24"},
 		"cephx with checksums": {Conf: "ms_mon_service_mode = crc"},
 		"cephx secure":         {Conf: "ms_mon_service_mode = secure\nms_client_mode = crc"},
 	} {
