@@ -69,7 +69,7 @@ func TestAdminCommandsAreKept(t *testing.T) {
 
 func TestFlagsAreKept(t *testing.T) {
 	dir := t.TempDir()
-	if out, err := goCommand("build", "-o", dir, "./cmd/...").CombinedOutput(); err != nil {
+	if out, err := goCommand("build", "-ldflags=-w", "-o", dir, "./cmd/...").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	keepsPromise(t, "flags.txt", append(commandLines(t, dir, "msgr-bench"), commandLines(t, dir, "msgrctl")...))

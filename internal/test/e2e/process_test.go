@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 }
 
 func build() error {
-	cmd := exec.Command("go", "build", "-o", programDir, "./cmd/msgr-bench", "./cmd/msgrctl")
+	cmd := exec.Command("go", "build", "-ldflags=-w", "-o", programDir, "./cmd/msgr-bench", "./cmd/msgrctl")
 	cmd.Dir = testenv.Root()
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, out)

@@ -59,7 +59,7 @@ func buildPeer(t *testing.T, commit, program string) error {
 		return err
 	}
 	// With -trimpath the build cache serves every temporary folder.
-	return Build(t.Context(), here, "./testdata/peer", program, "-trimpath")
+	return Build(t.Context(), here, "./testdata/peer", program, "-trimpath", "-ldflags=-w")
 }
 
 func check(t *testing.T, err error) {
