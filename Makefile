@@ -11,13 +11,16 @@ STRESS := -short -count=5 ./messenger ./stack/... ./internal/bench/load
 
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
-.PHONY: build test race one-core steps lab cards vet lint cross fuzz stress simulate differential mesh soak ceph-latest generate bench release install-check
+.PHONY: build test long race one-core steps lab cards vet lint cross fuzz stress simulate differential mesh soak ceph-latest generate bench release install-check
 
 build: ## the two programs, in bin/
 	go build -o bin/ ./cmd/...
 
 test: ## every module's tests
 	$(call each,go test ./...)
+
+long: ## a million messages through socket failures, and msgr-bench with no arguments
+	go test -count=1 ./internal/test/e2e -run 'ManyMessages|BareCommand' -long
 
 race:
 	$(call each,go test -race -short ./...)

@@ -21,7 +21,10 @@ import (
 
 const worker = "AsyncMessenger::Worker-0"
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testenv.RunAtOnce(6) // most of them wait for a tool's next sample
+	goleak.VerifyTestMain(m)
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -125,8 +128,13 @@ func served(t *testing.T, msType string) pair {
 }
 
 func onEachStack(t *testing.T, test func(t *testing.T, msType string)) {
-	t.Run("posix", func(t *testing.T) { test(t, "async+posix") })
+	t.Parallel()
+	t.Run("posix", func(t *testing.T) {
+		t.Parallel()
+		test(t, "async+posix")
+	})
 	t.Run("rdma", func(t *testing.T) {
+		t.Parallel()
 		if runtime.GOOS != "linux" {
 			t.Skip("the RDMA stack needs Linux")
 		}

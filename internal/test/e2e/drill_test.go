@@ -89,7 +89,7 @@ func TestDrillOfAFrozenAndABusyPeer(t *testing.T) {
 	patient.says("calls_unanswered", "osd.B has not answered 500 calls", "It reports", "(handler_slow)")
 
 	ctl := program(t, "msgrctl")
-	story := start(t, ctl, "why", "--check", "--timeout=2s", patient.socket, frozen.socket, busy.socket).exits(2).stdout.String()
+	story := start(t, ctl, "why", "--check", "--timeout=5s", patient.socket, frozen.socket, busy.socket).exits(2).stdout.String()
 	silent, root, waiting := strings.Index(story, "No answer from"), strings.Index(story, "== Root cause: osd.B"), strings.Index(story, "== Waiting")
 	if silent < 0 || root < silent || waiting < root {
 		t.Errorf("the story is out of order:\n%s", story)

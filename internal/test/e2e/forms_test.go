@@ -19,9 +19,9 @@ import (
 
 func TestBareCommandPrintsOneTable(t *testing.T) {
 	t.Parallel()
-	flags := ""
-	if testing.Short() {
-		flags = "--count 20"
+	flags := "--count 20"
+	if *long {
+		flags = ""
 	}
 	p := bench(t, flags).exits(0)
 	table := p.stdout.String()

@@ -17,11 +17,11 @@ func wantSurvival(t *testing.T, via transport, count int, flags string) {
 	t.Logf("%d messages, %d reconnects, %.1f s", r.Ops, r.Reconnects, r.Seconds)
 }
 
-func TestAMillionMessagesSurviveSocketFailures(t *testing.T) {
+func TestManyMessagesSurviveSocketFailures(t *testing.T) {
 	onEachStack(t, func(t *testing.T, via transport) {
-		count := 1_000_000
-		if testing.Short() {
-			count = 100_000
+		count := 100_000
+		if *long {
+			count = 1_000_000
 		}
 		wantSurvival(t, via, count, "--depth 64 --set ms_inject_socket_failures=200")
 	})

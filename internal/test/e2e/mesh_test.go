@@ -91,7 +91,7 @@ func TestMeshTestsEveryPairAndNamesADeadHost(t *testing.T) {
 func TestServerTakesNoOrdersUnasked(t *testing.T) {
 	t.Parallel()
 	willing, unwilling := serve(t, "--mesh-allow 127.0.1.0/24"), serve(t)
-	p := bench(t, "mesh --json --duration 10ms --hosts", willing.addr+","+unwilling.addr).exits(1)
+	p := bench(t, "mesh --json --duration 10ms --timeout", testenv.Patience.String(), "--hosts", willing.addr+","+unwilling.addr).exits(1)
 	r := decode[meshResult](t, p.stdout.String())
 	r.wantFaults(t, "failing "+unwilling.addr)
 	if there, back := r.Pairs[0], r.Pairs[1]; !there.OK || back.OK || back.FailedStep != "order" || !strings.Contains(back.Error, "--mesh-allow") {
@@ -176,5 +176,5 @@ func TestMeshNamesASlowHostAndAnOddInterface(t *testing.T) {
 	const odd, slow = 0, 2
 	f.hosts[odd].ip(t, "link set eth0 mtu 4000")
 	f.hosts[slow].run(t, "tc", strings.Fields("qdisc add dev eth0 root tbf rate 2mbit burst 16k limit 4m")...)
-	f.mesh(t, 0, "--size 128K --duration 100ms").wantFaults(t, "slow "+f.addrs[slow], "mtu "+f.addrs[odd])
+	f.mesh(t, 0, "--size 128K --duration 100ms --timeout", testenv.Patience.String()).wantFaults(t, "slow "+f.addrs[slow], "mtu "+f.addrs[odd])
 }

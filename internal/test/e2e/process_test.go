@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"os"
@@ -24,8 +25,10 @@ var (
 	buildOnce  = sync.OnceValue(build)
 )
 
+var long = flag.Bool("long", false, "run the long form of the tests that have one, as make long does")
+
 func TestMain(m *testing.M) {
-	testenv.RunAtOnce(4) // most tests wait for a stall or a timer
+	testenv.RunAtOnce(8) // most tests wait for a stall or a timer
 	var err error
 	if programDir, err = os.MkdirTemp("", "msgr-e2e"); err != nil {
 		panic(err)

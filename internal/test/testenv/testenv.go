@@ -66,12 +66,13 @@ const Patience = 60 * time.Second
 // Eventually polls until cond holds, and fails the test after Patience.
 func Eventually(t testing.TB, what string, cond func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
-	for pause := 100 * time.Microsecond; !cond(); pause = min(2*pause, 20*time.Millisecond) {
-		if time.Now().After(deadline) {
+	for start := time.Now(); !cond(); {
+		waited := time.Since(start)
+		if waited > Patience {
 			t.Fatalf("waited %v for %s", Patience, what)
 		}
-		time.Sleep(pause)
+		// Some conditions start a process, so a long wait polls less often.
+		time.Sleep(min(100*time.Microsecond+waited/4, 100*time.Millisecond))
 	}
 }
 
