@@ -16,7 +16,7 @@ func With(ctx context.Context, ip netip.Addr) context.Context {
 	return context.WithValue(ctx, key{}, ip)
 }
 
-// Or returns the address that ctx asks for, or else usual.
+// Or returns the source address that was given to [With]. It defaults to usual.
 func Or(ctx context.Context, usual netip.Addr) netip.Addr {
 	if ip, _ := ctx.Value(key{}).(netip.Addr); ip.IsValid() {
 		return ip

@@ -17,13 +17,13 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// Options says how a listener shakes hands.
+// Options configures a listener's handshakes.
 type Options struct {
 	Name          string        // of the stack, for errors
-	Timeout       time.Duration // for one handshake; 10 s unless positive
-	MaxHandshakes int           // one more ends the oldest; 1024 unless positive
+	Timeout       time.Duration // for one handshake; defaults to 10 s
+	MaxHandshakes int           // at this limit the oldest is aborted; defaults to 1024
 
-	// Shake takes plain over, and returns the socket for Accept, or nil if there is none.
+	// Shake runs the handshake and owns plain. It returns the socket for Accept, or nil if there is none.
 	Shake func(ctx context.Context, plain stack.Socket) stack.Socket
 }
 
@@ -46,7 +46,7 @@ type arrival struct {
 	err    error
 }
 
-// Listen takes over one or more listeners. The result has the address of the first.
+// Listen takes ownership of one or more listeners. The result has the address of the first.
 func Listen(options Options, plain ...stack.Listener) stack.Listener {
 	options.Timeout = cmp.Or(max(options.Timeout, 0), 10*time.Second)
 	options.MaxHandshakes = cmp.Or(max(options.MaxHandshakes, 0), 1024)
@@ -94,7 +94,7 @@ func (l *listener) acceptAll(from stack.Listener) {
 	}
 }
 
-// enter counts a handshake, in place of the oldest if there are too many.
+// enter registers a handshake, and aborts the oldest if there are too many.
 func (l *listener) enter() (_ context.Context, leave func()) {
 	ctx, evict := context.WithCancelCause(l.life)
 	l.mu.Lock()

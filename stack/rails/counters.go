@@ -6,8 +6,8 @@ import (
 	"github.com/asyncmsgr/msgr/perfcounters"
 )
 
-// A tally is what one rail of one socket has done. Ticks add it to the stack's
-// counters, so that sockets share no cache line on the way of a message.
+// A tally counts the traffic of one rail of one socket. Ticks add it to the stack's
+// counters, so that sockets share no cache line on the data path.
 type tally struct{ sent, received, resent, failures uint64 }
 
 // counters are the totals of one of this host's addresses.

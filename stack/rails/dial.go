@@ -25,7 +25,7 @@ const (
 	bannerWait = 25 * time.Millisecond
 
 	plainMemory = time.Minute // how long a peer that refused a hello is not sent another
-	maxPeers    = 4096        // past this, all are forgotten
+	maxPeers    = 4096        // at this size, Stack.peers is cleared
 
 	detourAfter = time.Second
 	joinTimeout = 5 * time.Second
@@ -33,7 +33,7 @@ const (
 	firstRejoin, slowestRejoin = 250 * time.Millisecond, time.Second
 )
 
-// A peer is what earlier dials have shown of an address.
+// A peer caches what earlier dials learned about an address.
 type peer struct {
 	plainUntil time.Duration
 	speaks     bool             // it answered a hello
@@ -104,7 +104,7 @@ func (st *Stack) openByAnyRail(ctx context.Context, addr string, known peer) (st
 	return st.open(ctx, addr, addr, known.speaks)
 }
 
-// open dials via for a socket to addr.
+// open opens a socket to addr by dialling via, which is addr or another rail of the same listener.
 func (st *Stack) open(ctx context.Context, addr, via string, speaks bool) (stack.Socket, error) {
 	plain, err := st.dialFromRail(ctx, via)
 	if err != nil {

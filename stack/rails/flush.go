@@ -8,16 +8,16 @@ import (
 
 type linkWriter struct {
 	unacked queue.Ring[span]
-	framed  int    // of unacked, how many have been put in a batch
+	framed  int    // how many spans of unacked have been put in a batch
 	acked   uint32 // the peer's latest Seen
 	pace    pace
 
-	// These frames are made only when a batch leaves, so a peer that does not read cannot make them pile up.
+	// Acks and Probes are flags, not queued frames, so they cannot pile up if the peer does not read.
 	owesAck, owesProbe bool
 	toldSeen           uint32
 
-	flushing bool          // someone is writing to plain, and owns the next two
-	batch    stack.Buffers // with references of its own, since a span may move or be acknowledged meanwhile
+	flushing bool          // a goroutine is writing to plain, and owns batch and scratch
+	batch    stack.Buffers // holds its own references: a span may be resent or acknowledged during the write
 	scratch  []byte        // the batch's headers and tiny ranges
 }
 
@@ -25,7 +25,8 @@ func (l *link) hasOutputLocked() bool {
 	return !l.dead && (l.framed < l.unacked.Len() || l.owesAck || l.owesProbe)
 }
 
-// kickLocked sees to it that the output of l is written, by the caller or by a goroutine.
+// kickLocked starts writing the pending output of l. If inline is set, the caller
+// writes what it can, and the lock is dropped meanwhile.
 func (s *socket) kickLocked(l *link, inline bool) {
 	if inline {
 		s.flushLocked(l)
@@ -35,7 +36,8 @@ func (s *socket) kickLocked(l *link, inline bool) {
 	}
 }
 
-// flushLocked writes as much as l takes at once, without the lock, and leaves the rest to a goroutine.
+// flushLocked writes what l accepts without blocking, and leaves the rest to a goroutine.
+// It drops the lock during the write.
 func (s *socket) flushLocked(l *link) {
 	if l.flushing || !l.hasOutputLocked() {
 		return

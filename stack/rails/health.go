@@ -10,9 +10,9 @@ const (
 	fullHealth     = 1000
 	maxStrikes     = 8
 	firstProbation = 500 * time.Millisecond // doubles with each strike, to 64 s
-	forgiveAfter   = 30 * time.Second       // of use without a fault, for each strike
+	forgiveAfter   = 30 * time.Second       // each such period without a fault removes one strike
 
-	// So many stalls, each soon after the last, are a strike. On RDMA they are the only sign of loss.
+	// This many stalls, each within stallMemory of the last, are a strike. On RDMA they are the only sign of loss.
 	stallsPerStrike, stallMemory = 3, 5 * time.Second
 )
 
@@ -46,7 +46,7 @@ func (h *health) beginProbation(now time.Duration) {
 	}
 }
 
-// stalled reports whether this stall is one too many.
+// stalled records a stall, and reports whether it earns a strike.
 func (h *health) stalled(now time.Duration) bool {
 	if now-h.lastStall > stallMemory {
 		h.stalls = 0
@@ -65,13 +65,13 @@ func (r *rail) strike(now time.Duration, fault string) {
 	}
 }
 
-// A lossMeter follows the share of a TCP link's segments that are sent again.
+// A lossMeter measures the share of a TCP link's segments that are retransmitted.
 type lossMeter struct {
 	sent, lost uint32 // at the start of the sample
 	share      float64
 }
 
-// sample reports whether there is a new share.
+// sample updates share if enough segments have been sent, and reports whether it did.
 func (m *lossMeter) sample(info *stack.TCPInfo) bool {
 	const enough = 200 // segments
 	if info == nil || info.SentSegments-m.sent < enough {

@@ -19,10 +19,10 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rails/internal/wire"
 )
 
-// A dialer that is silent for this long is a plain one, and waits for us to speak first.
+// A dialer that is silent for this long is assumed to have no rails, and to be waiting for us to speak.
 const helloWait = 3 * time.Second
 
-// A listener is what the handshakes of one Listen have in common.
+// A listener holds the state that the handshakes of one Listen share.
 type listener struct {
 	stack     *Stack
 	endpoints []netip.AddrPort // one for each rail
@@ -62,7 +62,8 @@ func (st *Stack) Listen(ctx context.Context, addr string) (stack.Listener, error
 	return greet.Listen(greet.Options{Name: "rails", Timeout: st.options.HandshakeTimeout, MaxHandshakes: st.options.MaxHandshakes, Shake: l.accept}, all...), nil
 }
 
-// accept returns nil for a rail that joins a socket, and for a failure, which the dialer reports.
+// accept runs the handshake. It returns nil if plain joined an existing socket, or if
+// the handshake failed, which the dialer reports.
 func (l *listener) accept(ctx context.Context, plain stack.Socket) (accepted stack.Socket) {
 	err := shake(ctx, plain, func() (err error) {
 		accepted, err = l.answer(ctx, plain)

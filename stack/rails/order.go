@@ -12,32 +12,32 @@ import (
 const maxWindow = 16 << 20
 
 // An order puts ranges back in sequence. Its window starts small and grows
-// with what the application reads, so a stranger can make it hold very little.
+// with what the application reads, so an unauthenticated peer can pin little memory.
 type order struct {
 	next       uint64
 	early      map[uint64]stack.Buffers // ranges after next; an End has no Buffers
 	earlyBytes int
 	ready      queue.Ring[piece]
-	ended      bool // after ready
+	ended      bool // the End follows what is in ready
 
-	accepted, consumed uint64 // costs, since the start
+	accepted, consumed uint64 // window received and freed so far: bytes, plus Overhead per range
 	bytesRead          uint64
 }
 
 type piece struct {
 	stack.Buffer
-	last bool // of its range
+	last bool // the last piece of its range
 }
 
 func (o *order) window() uint64 { return min(wire.FirstWindow+o.bytesRead, maxWindow) }
 
-// limit returns the total cost that the peer may have sent. It never falls.
+// limit returns the most that accepted may reach. It never decreases.
 func (o *order) limit() uint64 { return o.consumed + o.window() }
 
-// add takes over the Buffers of a range.
+// add takes ownership of the Buffers of a range.
 func (o *order) add(number uint64, body stack.Buffers) error {
 	if _, waiting := o.early[number]; waiting || number < o.next || o.ended {
-		body.Release() // it was sent again, though the first had arrived
+		body.Release() // a duplicate, resent after a failover
 		return nil
 	}
 	size := body.Len()

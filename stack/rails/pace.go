@@ -8,20 +8,20 @@ import (
 )
 
 const (
-	rangeTime  = 2 * time.Millisecond   // what one range should take to send
-	queueTime  = 20 * time.Millisecond  // what may wait in a link, besides two round trips
-	memory     = 100 * time.Millisecond // of sending, that a rate is taken over
+	rangeTime  = 2 * time.Millisecond   // how long one range should take to send
+	queueTime  = 20 * time.Millisecond  // how much sending time a link may queue, besides two round trips
+	memory     = 100 * time.Millisecond // the sending time over which a rate is averaged
 	staleAfter = time.Second
 
 	leastInFlight = 128 << 10
 
-	// A link of which nothing is known is taken for one of about 1 Gbit/s.
+	// An unmeasured link's rate defaults to about 1 Gbit/s.
 	guessBytes, guessTime = 16 << 10, 125 * time.Microsecond
 )
 
 // A pace learns a link's rate: the bytes acknowledged, over the time for which
-// some were in flight. Each link is kept equally far behind, so that ranges
-// arrive nearly in order and the slowest link holds up no other.
+// some were in flight. All links queue the same amount of sending time, so that
+// ranges arrive nearly in order and the slowest link holds up no other.
 type pace struct {
 	inFlight int
 
@@ -37,7 +37,7 @@ func (p *pace) in(d time.Duration) int {
 }
 
 // untried reports whether far more is in flight than the rate was measured on.
-// A burst that a shaper lets through must not be answered by a flood.
+// A shaper's initial burst would otherwise make a slow link look fast.
 func (p *pace) untried() bool { return p.inFlight >= leastInFlight+2*p.bytes }
 
 // arrival returns the seconds until the next range of left bytes would have been delivered.
@@ -52,7 +52,8 @@ func (p *pace) hasRoom() bool {
 	return !p.untried() && p.inFlight < max(leastInFlight, p.in(queueTime+2*p.roundTrip))
 }
 
-// cut returns the size of the next range of left bytes. It leaves no crumb, such as a checksum, for a range of its own.
+// cut returns the size of the next range, with left bytes still to write.
+// A tiny remainder, such as a checksum, is included rather than sent alone.
 func (p *pace) cut(left int) int {
 	size := min(max(min(p.in(rangeTime), p.bytes), bulk), wire.MaxRange-tiny)
 	if left <= size+tiny {
@@ -71,7 +72,7 @@ func (p *pace) delivered(bytes int, firstSent, now time.Duration) {
 	}
 }
 
-// forgetIfStale gives an unused link a new start. One that was slow once would never be tried again.
+// forgetIfStale resets an unused link's rate. Otherwise a link that was once slow would never be tried again.
 func (p *pace) forgetIfStale(now time.Duration) {
 	if p.inFlight < bulk && now-p.lastAck > staleAfter {
 		*p = pace{inFlight: p.inFlight, lastAck: now}

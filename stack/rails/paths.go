@@ -10,7 +10,7 @@ import (
 	"github.com/asyncmsgr/msgr/stack/rails/internal/wire"
 )
 
-// Subnet returns ip with the length of its subnet, as this host's interfaces have it.
+// Subnet returns ip with the prefix length that it has on this host's interface.
 func Subnet(ip netip.Addr) (netip.Prefix, error) {
 	addrs, err := net.InterfaceAddrs()
 	if err != nil {
@@ -66,9 +66,9 @@ type path struct {
 	to   netip.AddrPort
 }
 
-// pair returns dialled, and then as few paths as use every address that shares
-// a subnet with one of the other side. It also reports whether dialled is a spare,
-// which joins addresses that are not both rails.
+// pair returns dialled, followed by the fewest paths that use every address that
+// shares a subnet with the other side. It also reports whether dialled is a spare,
+// meaning that it is not a path between two rails.
 func pair(rails []netip.Prefix, endpoints []netip.AddrPort, dialled path) (paths []path, spare bool) {
 	var possible []path
 	for _, rail := range rails {

@@ -21,17 +21,17 @@ const directAfter = 8
 
 type reader struct {
 	order        order
-	toldLimit    uint64 // the highest that is sure to reach the peer
+	toldLimit    uint64 // the highest window limit that is sure to reach the peer
 	readDeadline deadline
 
-	source *link // of the latest range
-	streak int   // of small ranges from source
-	direct *link // whose pump is parked
+	source *link // the link of the latest range
+	streak int   // small ranges in a row from source
+	direct *link // the link that Read reads itself, while its pump is parked
 }
 
 type linkReader struct {
 	unparked    sync.Cond
-	reading     bool          // someone is in a read of plain, and owns input
+	reading     bool          // a goroutine is reading plain, and owns input
 	interrupted bool          // plain's deadline is in the past
 	input       stack.Buffers // reused
 	decoder     wire.Decoder
@@ -80,7 +80,8 @@ func (s *socket) ReadBuffers(dst stack.Buffers, limit int) (stack.Buffers, error
 	}
 }
 
-// announceLocked sends the window on every link, since any one may be dead.
+// announceLocked sends an Ack with the window limit on every link, since any one may be dead.
+// It drops the lock during the writes.
 func (s *socket) announceLocked() {
 	s.toldLimit = s.order.limit()
 	for _, l := range s.links {
@@ -104,7 +105,7 @@ func (l *link) pump() {
 	l.plain.Close()
 }
 
-// fillLocked reads l once, without the lock, and acts on the frames.
+// fillLocked reads l once and handles the frames. It drops the lock during the read.
 func (s *socket) fillLocked(l *link) {
 	l.reading = true
 	s.unlock()

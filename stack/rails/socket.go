@@ -31,11 +31,11 @@ type socket struct {
 	readable sync.Cond
 	writable sync.Cond
 	rails    []*rail
-	links    []*link // of the rails that have one
+	links    []*link // one for each connected rail
 	lead     *link   // takes the small writes; nil only if there are no links
 	closed   bool
 	err      error
-	garbage  stack.Buffers // the application's, released by unlock
+	garbage  stack.Buffers // released by unlock, so that no Recycle runs under mu
 
 	reader
 	writer
@@ -47,8 +47,8 @@ type rail struct {
 	index   uint8
 	local   netip.Addr
 	remote  netip.AddrPort
-	spare   bool   // used only while no other is up
-	attempt uint32 // at the dialer, this belongs to the goroutine that dials
+	spare   bool   // used only while no other rail is up
+	attempt uint32 // counts dials; at the dialer, owned by the dialling goroutine
 
 	link   *link
 	health health
@@ -58,13 +58,13 @@ type rail struct {
 	tally, published tally
 }
 
-// A link is one socket of the wrapped stack, in the service of a rail.
+// A link is a rail's current connection: one socket of the wrapped stack.
 type link struct {
 	socket *socket
 	rail   *rail
 	plain  stack.Socket
 	dead   bool
-	rank   int // only the links of the lowest are given data
+	rank   int // only the links with the lowest rank are given data
 
 	linkReader
 	linkWriter
@@ -106,7 +106,7 @@ func (s *socket) addRailLocked(index uint8, local netip.Addr, remote netip.AddrP
 	return r
 }
 
-// attachLocked takes plain over as the link of r, in place of any other.
+// attachLocked takes ownership of plain and makes it the link of r, replacing any old one.
 func (s *socket) attachLocked(r *rail, plain stack.Socket) {
 	if s.err != nil {
 		plain.Close()
@@ -124,7 +124,8 @@ func (s *socket) attachLocked(r *rail, plain stack.Socket) {
 	s.stack.tasks.Go(l.pump)
 }
 
-// dropLocked gives up a link, and moves what it has not delivered to the others.
+// dropLocked closes a failed link and resends its unacknowledged spans on the others.
+// Dropping the last link ends the socket.
 func (s *socket) dropLocked(l *link, why error) {
 	if l.dead {
 		return
@@ -161,7 +162,7 @@ func (s *socket) retireLocked(l *link) {
 	l.unparked.Signal()
 }
 
-// electLocked ranks the links, and keeps the lead among the best.
+// electLocked ranks the links, and picks a new lead if the current one is dead or outranked.
 func (s *socket) electLocked() {
 	const healthy, avoided, spare = 0, 1, 2
 	now := s.stack.now()
@@ -195,7 +196,7 @@ func (s *socket) finishLocked(err error) {
 		}
 	}
 	for _, r := range s.rails {
-		r.published.failures = r.tally.failures // a peer that goes away takes its rails down one by one
+		r.published.failures = r.tally.failures // a closing peer drops its links one by one; do not count those
 	}
 	s.publishLocked()
 	s.order.dropEarly()
@@ -242,7 +243,7 @@ func (s *socket) Close() error {
 func (s *socket) LocalAddr() net.Addr  { return s.local }
 func (s *socket) RemoteAddr() net.Addr { return s.remote }
 
-// Alloc returns memory of the lead rail. The others send it as they would any.
+// Alloc allocates from the lead link. Other links treat the Buffer as ordinary memory.
 func (s *socket) Alloc(n int) (stack.Buffer, bool) {
 	s.mu.Lock()
 	lead := s.lead

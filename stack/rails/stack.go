@@ -1,4 +1,4 @@
-// Package rails makes one socket of all the links that two hosts share, and
+// Package rails stripes one socket over all the links that two hosts share, and
 // keeps it open when some of them fail. It wraps another stack.
 //
 // A rail is a pair of addresses in one subnet, with a socket of the wrapped
@@ -32,14 +32,15 @@ import (
 
 // Options configures a Stack.
 type Options struct {
-	// Rails are up to 16 of this host's addresses, each with the length of its
-	// subnet, such as 10.1.0.5/24. [Subnet] finds the length.
+	// Rails are up to 16 of this host's addresses, each with its prefix
+	// length, such as 10.1.0.5/24. [Subnet] finds the length.
 	Rails []netip.Prefix
 
 	// HandshakeTimeout is how long a listener's handshake may take. It defaults to 10 s.
 	HandshakeTimeout time.Duration
 
-	// MaxHandshakes is how many of those may be under way; one more ends the oldest. It defaults to 1024.
+	// MaxHandshakes limits a listener's concurrent handshakes. At the limit, the
+	// oldest is aborted. It defaults to 1024.
 	MaxHandshakes int
 
 	// Counters, if set, gets a section for each rail.
@@ -49,7 +50,7 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// A Stack stripes each of its sockets over several of another stack.
+// A Stack stripes each of its sockets over several sockets of another stack.
 type Stack struct {
 	under    stack.Stack
 	options  Options
@@ -58,7 +59,7 @@ type Stack struct {
 	counters map[netip.Addr]*counters // fixed by New
 	tasks    sync.WaitGroup           // one for each socket that has not ended, and their goroutines
 
-	mu      sync.Mutex // guards the rest; a socket's lock may be held
+	mu      sync.Mutex // guards the rest; may be taken under a socket's lock
 	closed  bool
 	sockets map[*socket]struct{} // until they are closed and have ended
 	tokens  map[wire.Token]*socket
@@ -93,7 +94,7 @@ func New(under stack.Stack, options Options) (*Stack, error) {
 	return st, nil
 }
 
-// now is never 0, which stands for "not yet".
+// now returns the time since New. It is never 0, so 0 can mean "unset".
 func (st *Stack) now() time.Duration { return time.Since(st.epoch) }
 
 func (st *Stack) add(s *socket) error {
@@ -123,8 +124,8 @@ func (st *Stack) allSockets() []*socket {
 	return slices.Collect(maps.Keys(st.sockets))
 }
 
-// Close ends the stack's sockets, and closes the stack under it. What they have
-// taken gets a second to arrive.
+// Close closes the stack's sockets and the wrapped stack. It waits up to a second
+// for peers to acknowledge data that was already written.
 func (st *Stack) Close() error {
 	st.mu.Lock()
 	st.closed = true

@@ -61,7 +61,7 @@ func (s *socket) Status() stack.Status {
 	return status
 }
 
-// withSegmentsOfAll keeps a change of lead from looking like a burst of loss.
+// withSegmentsOfAll sums the segment counts of all rails, so that a change of lead does not look like loss.
 func withSegmentsOfAll(tcp stack.TCPInfo, rails []stack.RailInfo) *stack.TCPInfo {
 	tcp.SentSegments, tcp.RetransmittedSegments, tcp.NeedlessSegments = 0, 0, 0
 	for _, r := range rails {
@@ -92,7 +92,7 @@ type report struct {
 	outFor        time.Duration
 }
 
-// reports returns the rails of open sockets that want says yes to.
+// reports returns the rails of open sockets for which want is true.
 func (st *Stack) reports(want func(*rail) bool) (all []report) {
 	now := st.now()
 	for _, s := range st.allSockets() {

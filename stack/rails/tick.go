@@ -17,30 +17,30 @@ const (
 	idleInterval  = 5 * time.Second
 	probeInterval = time.Second
 
-	doubtAfter = 2 // silent ticks; from then on, the other links are probed at each tick
-	dropAfter  = 5 // more of them, at which another link answered
+	doubtAfter = 2 // silent ticks before the other links are probed at every tick
+	dropAfter  = 5 // further silent ticks, with another link answering, before a link is dropped
 
-	// A link is lossy if it sends this share of its segments again, and several times the share of another.
+	// A link is lossy if it retransmits this share of its segments, and this many times the best link's share.
 	lossy, timesLossier = 0.02, 4
 
-	linger = 10 * time.Second // after Close, for what makes no progress
+	linger = 10 * time.Second // how long a closed socket waits without an acknowledgement
 )
 
 type ticker struct {
 	timer    *time.Timer
 	busy     bool // the timer is set to tickInterval
-	stirred  bool // since the last tick
-	inDoubt  bool // of some link
+	stirred  bool // there was traffic since the last tick
+	inDoubt  bool // some link has been silent for doubtAfter ticks
 	probeDue bool
 	probed   time.Duration
 	progress time.Duration // when Close was called, or bulk last acknowledged
 }
 
 type silence struct {
-	heard         bool // since the last tick
-	probing       bool
+	heard         bool // input arrived since the last tick
+	probing       bool // a Probe is unanswered
 	shared        bool // the other links were silent too, so this pause is not the rail's fault
-	quiet, behind int // ticks
+	quiet, behind int  // silent ticks, and those that count towards dropAfter
 }
 
 func (s *socket) stirLocked() {
@@ -122,7 +122,7 @@ func (s *socket) judgeSilenceLocked(now time.Duration) {
 	}
 }
 
-// judgeLossLocked asks the links for their status without the lock.
+// judgeLossLocked gives a strike to lossy links. It drops the lock to read their status.
 func (s *socket) judgeLossLocked(now time.Duration) {
 	links := s.links
 	s.unlock()

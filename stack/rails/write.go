@@ -16,16 +16,16 @@ const (
 	// Small writes stay on the lead until it has this much in flight.
 	leadBacklog = 64 << 10
 
-	// A write of this size goes to the links' own goroutines, which copy to their devices side by side.
+	// Writes this large are sent by one goroutine per link, so that the copies run in parallel.
 	parallel = 128 << 10
 )
 
 type writer struct {
-	writing       bool // keeps concurrent writes whole, and owns view
+	writing       bool // a write is in progress and owns view; others wait
 	writerWaits   bool
 	view          stack.Buffers // reused
 	numbered      uint64
-	spent, limit  uint64 // costs, since the start
+	spent, limit  uint64 // window used and granted so far: bytes, plus Overhead per range
 	writeDeadline deadline
 }
 
@@ -33,7 +33,7 @@ type writer struct {
 type span struct {
 	number uint64
 	size   int    // 0 for the End
-	copied []byte // all of it, if it is tiny
+	copied []byte // the data, if it is tiny; otherwise it is in kept
 	kept   stack.Buffers
 	sentAt time.Duration // 0 unless it asks for an Ack at once
 }
@@ -90,7 +90,8 @@ func (s *socket) writeErrorLocked() error {
 	return s.err
 }
 
-// placeLocked chooses a link for the next range of left bytes, and its size. It returns nil if there is no room.
+// placeLocked chooses the link and size of the next range, with left bytes still to write.
+// It returns nil if the window or the best link is full.
 func (s *socket) placeLocked(left int) (*link, int) {
 	// One Overhead is this range's, and one is kept for the End.
 	room := int(min(s.limit-s.spent, maxWindow)) - 2*wire.Overhead
@@ -186,7 +187,7 @@ func (s *socket) resendLocked(dead *link) {
 	}
 }
 
-// acknowledgedLocked takes what every header says of our own frames.
+// acknowledgedLocked applies the acknowledgement and window limit that every header carries.
 func (s *socket) acknowledgedLocked(l *link, h *wire.Header) error {
 	count := h.Seen - l.acked
 	if count > uint32(l.framed) {

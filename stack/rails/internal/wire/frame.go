@@ -10,14 +10,14 @@ import (
 )
 
 const (
-	// HeaderSize is the size of a frame without its bytes.
+	// HeaderSize is the size of a frame without its payload.
 	HeaderSize = 32
 
-	// MaxRange is the most bytes in a frame.
+	// MaxRange is the largest payload of a frame.
 	MaxRange = 256 << 10
 
-	// Overhead is what a Data or End frame costs of the window besides its
-	// bytes. It stands for the memory that even one byte can keep alive.
+	// Overhead is what a Data or End frame uses of the window besides its
+	// payload. It accounts for the buffer that even one byte can pin.
 	Overhead = 4 << 10
 
 	// FirstWindow is the Limit that each end may assume before it has heard one.
@@ -44,7 +44,7 @@ type Header struct {
 	Urgent bool
 
 	Seen   uint32 // how many numbered frames have come the other way on this rail
-	Limit  uint64 // the total cost that the receiver of this frame may have sent, on all rails
+	Limit  uint64 // the window: total payload plus Overhead that this frame's receiver may send, on all rails
 	Number uint64
 	Length int
 }
@@ -81,21 +81,21 @@ type Receiver interface {
 	Receive(h *Header, body stack.Buffers) error
 }
 
-// A Decoder cuts a rail's input into frames, without copying their bytes. The zero Decoder is ready.
+// A Decoder cuts a rail's input into frames, without copying their payloads. The zero Decoder is ready.
 type Decoder struct {
 	raw     [HeaderSize]byte
 	filled  int // of raw
 	header  Header
 	missing int // of the body
 	body    stack.Buffers
-	spill   []byte // the rest of a body that comes in crumbs, each of which would pin a buffer
+	spill   []byte // a copy of the rest of a body that arrives in tiny pieces, which would each pin a buffer
 }
 
-// Want returns how much to read next: so little past the present frame that a
-// small one cannot keep a large buffer alive.
+// Want returns how much to read next. It reads little past the current frame, so
+// that a small frame cannot pin a large buffer.
 func (d *Decoder) Want() int { return max(d.missing+HeaderSize, 2*Overhead) }
 
-// Feed gives to the frames that in completes. The caller keeps its reference.
+// Feed decodes in, and passes each complete frame to the Receiver. The caller keeps its reference to in.
 // After an error, only Release may be called.
 func (d *Decoder) Feed(in stack.Buffer, to Receiver) error {
 	for in.Len() > 0 {

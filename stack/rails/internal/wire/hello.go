@@ -1,4 +1,4 @@
-// Package wire is what the two ends of a rail say: one hello each, then frames.
+// Package wire encodes the rails protocol: one hello from each end, then frames.
 // docs/rails.md has the layout.
 package wire
 
@@ -44,9 +44,9 @@ type Hello struct {
 
 	Rails []netip.Prefix // Open: the dialer's addresses, each with the length of its subnet
 
-	// In a Welcome, these are where the listener takes rails; none means that the socket
-	// goes on as a plain one. In an Open, one is the address that the dialer
-	// wanted, and could not reach.
+	// In a Welcome, Endpoints are the listener's rail addresses; if there are none, the
+	// socket continues as a plain one. In an Open, the only entry, if any, is the
+	// address that the dialer wanted but could not reach.
 	Endpoints []netip.AddrPort
 }
 
