@@ -223,7 +223,9 @@ func FuzzSocket(f *testing.F) {
 	})
 }
 
-func bytesOfRange(number uint64, length int) []byte { return bytes.Repeat([]byte{byte(number)}, length) }
+func bytesOfRange(number uint64, length int) []byte {
+	return bytes.Repeat([]byte{byte(number)}, length)
+}
 
 func TestASilentDialerIsAcceptedWithinAShortHandshakeTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
