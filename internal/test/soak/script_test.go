@@ -52,8 +52,8 @@ func newScript(seed, call uint64) script {
 	r := rand.New(rand.NewPCG(seed, call))
 	s := script{kind: kinds[max(0, r.IntN(8)-4)], timeout: longDeadline}
 	s.requests, s.replies = newMessages(r, s.kind.manyRequests()), newMessages(r, s.kind.manyReplies())
-	if r.IntN(4) == 0 {
-		s.work = between(r, 0, 200*time.Millisecond)
+	if r.IntN(2) == 0 { // so that every fault finds several calls open at each server
+		s.work = between(r, 0, 600*time.Millisecond)
 	}
 	soon := between(r, 50*time.Microsecond, 100*time.Microsecond) << r.IntN(12) // so as to strike at every stage
 	switch r.IntN(20) {
