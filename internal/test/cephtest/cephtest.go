@@ -6,13 +6,16 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"syscall"
 	"testing"
 
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
@@ -136,4 +139,22 @@ func Run(program string, args ...string) ([]byte, error) {
 		err = fmt.Errorf("%s %q: %w: %s", filepath.Base(program), args, err, &stderr)
 	}
 	return out, err
+}
+
+// Ping runs `ceph ping mon.a` against addr, and again if Ceph's client crashes,
+// as it now and then does under load. Its ping starts to connect before it has
+// made the state that its authentication uses, so a quick listener can outrun it.
+func Ping(addr, keyring string, flags ...string) (output []byte, err error) {
+	args := slices.Concat([]string{"-c", "/dev/null", "-m", "v2:" + addr, "-k", keyring}, flags, []string{"ping", "mon.a"})
+	for range 10 {
+		if output, err = Run("ceph", args...); !segfaulted(err) {
+			break
+		}
+	}
+	return output, err
+}
+
+func segfaulted(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && exit.Sys().(syscall.WaitStatus).Signal() == syscall.SIGSEGV
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/asyncmsgr/msgr/internal/test/cephtest"
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
 
@@ -17,13 +18,14 @@ func TestCephPingIsAnswered(t *testing.T) {
 	here.start(t, "msgrctl", "keygen client.admin --out", keyring).exits(0)
 	for name, tt := range map[string]struct{ server, client, caller string }{
 		"no authentication": {"", "--auth-client-required none", "client."},
-		"cephx":             {"--set keyring=" + keyring, "-k " + keyring, "client.admin"},
+		"cephx":             {"--set keyring=" + keyring, "", "client.admin"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server := serve(t, "--name mon.a", tt.server)
-			ceph := start(t, strings.Fields("ceph -c /dev/null -m v2:"+server.addr+" "+tt.client+" ping mon.a")...).exits(0)
-			got := decode[struct{ Name, Caller string }](t, ceph.stdout.String())
+			pong, err := cephtest.Ping(server.addr, keyring, strings.Fields(tt.client)...)
+			check(t, err)
+			got := decode[struct{ Name, Caller string }](t, string(pong))
 			if got.Name != "mon.a" || !strings.HasPrefix(got.Caller, tt.caller) {
 				t.Errorf("got %+v, want an answer from mon.a to %s", got, tt.caller)
 			}

@@ -3,13 +3,9 @@ package interop
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"log/slog"
-	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -122,24 +118,6 @@ func serveAsMonitor(t *testing.T, host string, options messenger.Options) (strin
 	m := must(messenger.New(options))(t)
 	t.Cleanup(func() { m.Close() })
 	return must(m.Listen(t.Context(), host+":0"))(t).String(), counts
-}
-
-// cephPing tries again if Ceph's client crashes, as 20.2.4 rarely does under
-// load. Its ping starts to connect before it has made the state that its
-// authentication uses, so a quick listener can outrun it.
-func cephPing(addr, keyring string, flags ...string) (output []byte, err error) {
-	args := slices.Concat([]string{"-c", "/dev/null", "-m", "v2:" + addr, "-k", keyring}, flags, []string{"ping", "mon.a"})
-	for range 3 {
-		if output, err = cephtest.Run("ceph", args...); !segfaulted(err) {
-			break
-		}
-	}
-	return output, err
-}
-
-func segfaulted(err error) bool {
-	exit, ok := errors.AsType[*exec.ExitError](err)
-	return ok && exit.Sys().(syscall.WaitStatus).Signal() == syscall.SIGSEGV
 }
 
 // wantPong checks the name under which we saw the stock client.

@@ -35,5 +35,5 @@ func TestCephTakesAKeyOfOursInBothRoles(t *testing.T) {
 	dial(t, cluster.Monitors, options).wantEcho(t, "with our key")
 
 	addr, _ := serveAsMonitor(t, "127.0.0.1", withKeyring(t, path))
-	wantPong(t, must(cephPing(addr, path, "--name", entity))(t), entity)
+	wantPong(t, must(cephtest.Ping(addr, path, "--name", entity))(t), entity)
 }

@@ -30,7 +30,7 @@ func TestLabCephOverTheConnectionManager(t *testing.T) {
 		s, options := onManager(t, rdma.DialectNative), withKeyring(t, cluster.Keyring)
 		options.Stack = s
 		addr, _ := serveAsMonitor(t, theirs, options) // Ceph's client binds no address, and asserts that the route is by its device
-		wantPong(t, must(cephPing(addr, cluster.Keyring, cephFlags(conf)...))(t), "client.admin")
+		wantPong(t, must(cephtest.Ping(addr, cluster.Keyring, cephFlags(conf)...))(t), "client.admin")
 		s.wantReceived(t, 1)
 	})
 }

@@ -73,7 +73,7 @@ func TestLabCephOverRDMA(t *testing.T) {
 		s, options := newLabStack(t, ours, rdma.DialectNative), withKeyring(t, cluster.Keyring)
 		options.Stack = s
 		addr, counts := serveAsMonitor(t, ours, options)
-		wantPong(t, must(cephPing(addr, cluster.Keyring, cephFlags(cephOnRDMA)...))(t), "client.admin")
+		wantPong(t, must(cephtest.Ping(addr, cluster.Keyring, cephFlags(cephOnRDMA)...))(t), "client.admin")
 		s.wantReceived(t, 1)
 		counts.wantEncrypted(t, true)
 

@@ -16,14 +16,14 @@ func TestCephPingInEveryLayout(t *testing.T) {
 	for _, msgr20 := range []bool{false, true} {
 		t.Run(fmt.Sprintf("none,msgr2.0=%v", msgr20), func(t *testing.T) {
 			addr, _ := serveAsMonitor(t, "127.0.0.1", messenger.Options{Security: messenger.Security{Msgr20: msgr20}})
-			wantPong(t, must(cephPing(addr, keyring, "--auth-client-required", "none"))(t), "client.")
+			wantPong(t, must(cephtest.Ping(addr, keyring, "--auth-client-required", "none"))(t), "client.")
 		})
 		for _, mode := range []messenger.Mode{messenger.ModeCRC, messenger.ModeSecure} {
 			t.Run(fmt.Sprintf("cephx,%s,msgr2.0=%v", mode, msgr20), func(t *testing.T) {
 				options := withKeyring(t, keyring)
 				options.Security.ListenModes, options.Security.Msgr20 = []messenger.Mode{mode}, msgr20
 				addr, counts := serveAsMonitor(t, "127.0.0.1", options)
-				wantPong(t, must(cephPing(addr, keyring))(t), "client.admin")
+				wantPong(t, must(cephtest.Ping(addr, keyring))(t), "client.admin")
 				counts.wantEncrypted(t, mode == messenger.ModeSecure)
 			})
 		}
@@ -36,7 +36,7 @@ func TestCephPingWithoutDataCRC(t *testing.T) {
 	keyring := cephsKeyring(t)
 	addr, _ := serveAsMonitor(t, "127.0.0.1", messenger.Options{Security: messenger.Security{NoDataCRC: true}})
 	for _, theirs := range []string{"--ms-crc-data=true", "--ms-crc-data=false"} {
-		wantPong(t, must(cephPing(addr, keyring, "--auth-client-required", "none", theirs))(t), "client.")
+		wantPong(t, must(cephtest.Ping(addr, keyring, "--auth-client-required", "none", theirs))(t), "client.")
 	}
 }
 

@@ -77,8 +77,14 @@ func Eventually(t testing.TB, what string, cond func() bool) {
 }
 
 // RunAtOnce makes n the default of -parallel, for a package whose parallel
-// tests mostly wait. Call it from TestMain, before the flags are parsed.
+// tests mostly wait. Call it from TestMain.
 func RunAtOnce(n int) {
+	flag.Parse()
+	keep := false // for a fuzzer, the flag is the number of busy processes
+	flag.Visit(func(f *flag.Flag) { keep = keep || f.Name == "test.parallel" || f.Name == "test.fuzz" })
+	if keep {
+		return
+	}
 	if err := flag.Set("test.parallel", strconv.Itoa(max(n, runtime.GOMAXPROCS(0)))); err != nil {
 		panic(err)
 	}
