@@ -11,7 +11,8 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// msgr2 does not mark replies, so each end of a Conn calls with TIDs of its own.
+// msgr2 does not mark replies, so each end of a Conn takes its calls' TIDs from its own
+// range. An incoming TID in our range is then a reply.
 const (
 	callBit     = 1 << 63
 	acceptorBit = 1 << 62
@@ -34,12 +35,16 @@ func (c *Conn) laneOf(tid uint64) flow.Lane {
 	return flow.Requests
 }
 
-// Call sends req under a TID of its own, and returns the first message that
-// carries it, for the caller to release. That reply passes the messages that
-// wait for the Handler.
+// Call sends req and waits for the peer to answer it with [Conn.Reply]. The caller must
+// release the returned Message. Call chooses the TID, and ignores req.TID. Ownership of
+// req is as for [Conn.Send].
 //
-// If ctx ends before req has begun to leave, req is taken back, and the error
-// matches [ErrNotSent]. A reply that comes after ctx has ended is dropped.
+// Any number of calls may be open at once. A reply goes straight to its caller, ahead of
+// messages that wait for the Handler. On a lossless Conn, a call survives reconnects.
+//
+// Call has no timeout of its own. If ctx ends before req has started to leave, req is
+// withdrawn and the error matches [ErrNotSent]. If it ends later, the error matches
+// [ErrOutcomeUnknown]: the peer is not told, and its reply is dropped.
 func (c *Conn) Call(ctx context.Context, req *Message) (*Message, error) {
 	return c.call(ctx, req, nil)
 }
@@ -121,7 +126,8 @@ func (c *Conn) openCallLocked(call *inbox.Call) {
 	}
 }
 
-// takeCallLocked ends the wait for tid. The caller owes the result an outcome.
+// takeCallLocked removes the open call with this TID, if any. The caller must then give it
+// a reply or an error.
 func (c *Conn) takeCallLocked(tid uint64) *inbox.Call {
 	call := c.in.Calls.Take(tid)
 	if call != nil && call.ByHandler {

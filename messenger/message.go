@@ -11,26 +11,34 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// A Handler gets one Conn's messages in order, one at a time. It may block,
-// send and call. m is good until it returns, and must not be written to.
-// A panic is not recovered, and [runtime.Goexit] ends the Conn.
+// A Handler processes incoming messages. It gets each Conn's messages one at a time and in
+// order, but runs concurrently for different Conns. It may block, send and call. A panic
+// is not recovered, and [runtime.Goexit] ends the Conn.
 //
-// Pass ctx to Send, Reply and Call. It ends with the Conn, with one exception:
-// if the peer closes the Conn cleanly, the context of messages that are not
-// Calls lasts until all of them are handled and released, or until
-// Policy.StallTimeout passes in which none is.
+// m is read-only, and valid only until the Handler returns. To keep it longer, or to pass
+// it to another goroutine, use [Message.Retain].
+//
+// Pass ctx, or a context derived from it, to Send, Reply and Call. That is how they
+// recognize a Handler's traffic, to avoid deadlocks and to trace stalls. ctx is cancelled
+// when the Conn ends, with one exception. After a clean close by the peer, the context of
+// messages other than calls lasts until they are all handled and released, or until there
+// is no progress for Policy.StallTimeout.
 type Handler func(ctx context.Context, c *Conn, m *Message)
 
-// A Message is one msgr2 message.
+// A Message is one msgr2 message: a few header fields, and a payload in three optional
+// parts. What they mean is up to the application.
 type Message struct {
-	// These are carried for the application. Priority reorders only under Policy.ByPriority.
+	// These are delivered unchanged. Priority affects the order only under
+	// Policy.ByPriority, where a higher value goes first.
 	Type, Version, CompatVersion, Priority uint16
 
-	// TID pairs a reply with its request. Values with the top bit set belong to Call.
+	// TID is the transaction ID, which pairs a reply with its request. Values with the top
+	// bit set are reserved for Call, and Send rejects them.
 	TID uint64
 
-	// Front and Middle arrive in one piece each. Data arrives as the stack
-	// lends it, with no copy, so it suits bulk.
+	// Front and Middle are each received as one contiguous slice, which suits encoded
+	// headers and small payloads. Data suits bulk: it is received without a copy, in the
+	// transport's own buffers, and so may be in several pieces.
 	Front, Middle []byte
 	Data          stack.Buffers
 
@@ -62,10 +70,11 @@ func (m *Message) show(a *inbox.Arrival, from *Conn, kind originKind) {
 	o.self, o.arrival, o.conn, o.arrived, o.kind = m, a, from, a.At, kind
 }
 
-// hide undoes show, as far as m would keep memory alive.
+// hide clears the references that show set, so that m keeps no memory alive.
 func (m *Message) hide() { m.Front, m.Middle, m.Data, m.origin.arrival = nil, nil, nil, nil }
 
-// IsCall reports whether m is a request whose sender waits in Call for the Reply.
+// IsCall reports whether m is a request sent with [Conn.Call], whose sender is waiting for
+// a [Conn.Reply].
 func (m *Message) IsCall() bool { return m.origin.kind&forHandler != 0 && m.TID&callBit != 0 }
 
 // Arrived returns when the last byte of m was read, or the zero Time if m was not received.
@@ -76,8 +85,13 @@ func (m *Message) Arrived() time.Time {
 	return m.origin.conn.m.clock.Time(m.origin.arrived)
 }
 
-// Retain returns a Message that is good until its Release. Retained messages
-// count against no limit, and [Messenger.Shutdown] waits for them.
+// Retain returns a new Message with the same contents, which stays valid until its
+// Release. Call it while m is still valid. The two share the received memory where they
+// can, so the result is read-only too.
+//
+// Retained messages count against no limit and do not slow the sender, so memory can grow
+// without bound unless the application limits them. [Messenger.Shutdown] waits for those
+// retained from a Handler.
 func (m *Message) Retain() *Message {
 	from, c := m.origin, m.origin.conn
 	if from.self != m {
@@ -103,8 +117,10 @@ func (m *Message) Retain() *Message {
 	return kept
 }
 
-// Release ends a Message that came from Retain or Call. It panics on any other,
-// and on a second call. Under the race detector, the memory is then overwritten.
+// Release frees a Message returned by Retain, Call or CallInto. Its Front, Middle and Data
+// must not be used afterwards; under the race detector they are overwritten, to expose
+// such use. Release panics on any other Message, including a copy of the struct, and on a
+// second call.
 func (m *Message) Release() {
 	from := m.origin
 	if from.self != m || from.kind&(callReply|retained) == 0 {

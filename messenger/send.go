@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// A Handler's messages pass the other senders that wait, and may queue this
-	// many times Policy.SendBytes. If both ends flood, each has a full queue of
-	// its own, which moves only as its Handler answers the other's.
+	// A Handler's messages go ahead of other blocked senders, and may queue this many
+	// times Policy.SendBytes. Without that, two ends that flood each other would deadlock:
+	// each queue is full, and drains only as the other's Handler gets its replies out.
 	handlerShare = 3
 
 	// A lone lossy message up to this size is written from the sender's own
@@ -25,9 +25,14 @@ const (
 	largestLent = 4 << 20
 )
 
-// Send queues m, and waits while the queue is full. An error means that m was
-// not queued. On return the caller may reuse m and all that it borrows.
-// Counted Buffers may be retained, and must not change until they are recycled.
+// Send queues m for the peer's Handler. It blocks while the send queue is full
+// (Policy.SendBytes), until there is room, ctx ends or the Conn ends. A nil error means
+// only that m was queued; [Conn.Flush] waits for delivery. Every error matches
+// [ErrNotSent].
+//
+// When Send returns, the caller may reuse m, its Front and Middle, and any borrowed Buffer
+// in Data. Send may keep its own reference to a counted Buffer, such as one from
+// [Conn.Alloc]. The caller still releases that Buffer, but must not write to it again.
 func (c *Conn) Send(ctx context.Context, m *Message) error {
 	if m.TID&callBit != 0 {
 		return notSent(errors.New("a TID with the top bit set belongs to Call; answer with Reply, or clear the TID"))
@@ -37,9 +42,13 @@ func (c *Conn) Send(ctx context.Context, m *Message) error {
 	return c.send(ctx, &s)
 }
 
-// Reply is Send with the TID of a request. It may follow the Handler's return.
-// The reply to a Call never waits for the peer's Handler. If it is too large for
-// the peer, that Call fails too.
+// Reply sends m as the answer to the request with this TID, and ignores m.TID. It may be
+// called from any goroutine, and after the Handler has returned. Blocking, ownership and
+// errors are as for [Conn.Send].
+//
+// The reply to a call goes straight to the caller. If it exceeds the peer's
+// Policy.MaxMessage, both Reply and that call fail with [ErrTooLarge]. The reply to a
+// message from Send goes to the peer's Handler.
 func (c *Conn) Reply(ctx context.Context, tid uint64, m *Message) error {
 	if c.isOurCall(tid) {
 		return notSent(errors.New("the TID is not of a request that came on this Conn"))
@@ -76,8 +85,8 @@ func (s *sending) draft(m *Message, tid uint64) {
 	s.Size = len(m.Front) + len(m.Middle) + m.Data.Len()
 }
 
-// send takes the lock once for a message that can leave now, which most can.
-// Any other is copied with the lock free, once there is room for it.
+// send takes the lock only once for a message that can leave now, as most can. Any other
+// waits for room, and is then copied without the lock.
 func (c *Conn) send(ctx context.Context, s *sending) error {
 	switch {
 	case s.Size > c.policy.MaxMessage:
@@ -127,7 +136,7 @@ func (c *Conn) refusalLocked(lane flow.Lane) error {
 	return c.err
 }
 
-// admitLocked ranks s, and sets room aside for it if it need not wait.
+// admitLocked gives s its rank, and reserves room for it if that needs no wait.
 func (c *Conn) admitLocked(s *sending) bool {
 	if c.policy.ByPriority {
 		if s.Rank = int(s.Header.Priority); s.Lane == flow.Replies {
@@ -174,7 +183,7 @@ func (c *Conn) packLocked(s *sending, fx *effects) bool {
 	return true
 }
 
-// queuedLocked follows the queueing of a message in the outbox.
+// queuedLocked must be called after a message is added to the outbox.
 func (c *Conn) queuedLocked(fx *effects) {
 	if c.resting {
 		c.wakeLocked()
@@ -185,7 +194,7 @@ func (c *Conn) queuedLocked(fx *effects) {
 	c.takeWritingLocked(fx)
 }
 
-// commitLocked follows the decision that s will be sent.
+// commitLocked does the bookkeeping for s once it is certain to be sent.
 func (c *Conn) commitLocked(s *sending) {
 	if l := c.link; l != nil && l.Vacant {
 		c.takeReadingLocked(l, s)
@@ -199,7 +208,8 @@ func (c *Conn) commitLocked(s *sending) {
 	}
 }
 
-// stageLocked frames a small message into the link's open batch, past the outbox's queue.
+// stageLocked frames a small message directly into the link's open batch, bypassing the
+// outbox's queue.
 func (c *Conn) stageLocked(l *link.Link, d *outbox.Draft, fx *effects) {
 	c.out.Pass(d)
 	b := l.Stage(d, c.in.Received)

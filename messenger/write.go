@@ -67,7 +67,7 @@ func (c *Conn) writeOnce(l *link.Link, b *link.Batch) {
 	c.apply(&fx)
 }
 
-// writeAll has the writing role until there is nothing to write.
+// writeAll is the writer goroutine. It holds the writing role until there is nothing left to write.
 func (c *Conn) writeAll(l *link.Link) {
 	defer c.m.tasks.Done()
 	runtime.Gosched() // let the other senders of a burst add theirs

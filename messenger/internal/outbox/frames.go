@@ -43,13 +43,14 @@ func (o *Outbox) NeedsCredit() bool {
 	return false
 }
 
-// Clear reports whether d could leave now, in one frame and ahead of nothing.
+// Clear reports whether d could leave now, in one frame and without overtaking anything.
 func (o *Outbox) Clear(d *Draft) bool {
 	return o.Idle() && d.Size <= o.fragment && d.Cost() <= o.lanes[d.Lane].credit.Left() && (o.pacer == nil || o.pacer.Allows(d.Rank))
 }
 
-// Pass numbers d, which is Small and for which Clear holds, for the caller to
-// frame. A lossless Outbox keeps a copy. With a lossy one, the caller gives d's room back.
+// Pass numbers d without queueing it, for the caller to frame. d must be Small, and Clear
+// must hold. A lossless Outbox keeps a copy for replay. With a lossy one, the caller must
+// return d's room to the Gate.
 func (o *Outbox) Pass(d *Draft) {
 	flags := o.number(d, d.Size)
 	o.finish(d)

@@ -26,7 +26,7 @@ func (d *Draft) Cost() int { return d.Size + flow.Overhead }
 // Small reports whether the message takes little enough work to be framed or copied under a lock.
 func (d *Draft) Small() bool { return d.Size < msgr2.BorrowsFrom }
 
-// A Ticket follows a message until its last frame is numbered.
+// A Ticket tracks a call's request until its last frame is numbered, so that it can be withdrawn.
 type Ticket struct {
 	Seq     uint64        // of that frame; 0 until then
 	Sent    time.Duration // when, if it had to wait

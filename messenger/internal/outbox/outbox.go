@@ -33,15 +33,15 @@ type Outbox struct {
 	undelivered queue.List[Message] // oldest first
 	count       int                 // of those
 	bytes       int
-	requests    int // how many are not wholly numbered, with those dropped so
+	requests    int // requests not fully numbered, including those dropped in that state
 	unnumbered  int // the part of bytes that is in no frame yet
 	queued      uint64
 
-	numbered, acked, written uint64 // the last frame of each kind
-	lastRequest              uint64 // the last frame of one
+	numbered, acked, written uint64 // the last frame that reached each state
+	lastRequest              uint64 // the last frame of the latest request
 	unconfirmed              int    // messages numbered since the peer last had them all
 	kept                     queue.Ring[Frame]
-	toRepeat                 int // the last of kept, which the present socket has not had
+	toRepeat                 int // frames at the end of kept that are yet to be replayed on this socket
 
 	dropped bool // at Close, something was undelivered
 	lost    int  // what unsent returned then
@@ -56,8 +56,8 @@ type lane struct {
 	waiting queue.List[Message] // not wholly numbered
 	begun   []*Message          // of those, the ones partly numbered; each outranks the one before
 
-	// The last fragment ended on a page, as Policy.AlignData likes. Until the next
-	// Tick, the crumb of credit that this left waits for more.
+	// The last fragment ended on a page boundary, which suits Policy.AlignData. The little
+	// credit that this left over is not used until more arrives, or until the next Tick.
 	cutsPages bool
 }
 
@@ -157,14 +157,14 @@ func (o *Outbox) Withdraw(t *Ticket) bool {
 	return true
 }
 
-// Void parts t from its message, so that t can be used again.
+// Void detaches t from its message, so that t can be reused.
 func (t *Ticket) Void() {
 	if t.message != nil {
 		t.message.Ticket, t.message = nil, nil
 	}
 }
 
-// Ack takes the peer's word that it has all frames up to seq.
+// Ack handles an acknowledgement of all frames up to seq.
 func (o *Outbox) Ack(seq uint64) {
 	if seq = min(seq, o.numbered); seq <= o.acked {
 		return
@@ -201,7 +201,7 @@ func (o *Outbox) retire(seq uint64) {
 	o.toRepeat = min(o.toRepeat, o.kept.Len())
 }
 
-// Rewind has a new socket start with the frames that were not acknowledged.
+// Rewind makes a new socket start by replaying the unacknowledged frames.
 func (o *Outbox) Rewind() {
 	if o.toRepeat = o.kept.Len(); o.pacer != nil {
 		o.pacer.Restart()
@@ -280,7 +280,8 @@ func (o *Outbox) Unconfirmed() int {
 	return o.lost + o.unsent() + min(o.unconfirmed, int(o.numbered-o.acked))
 }
 
-// RequestsConfirmed reports whether the peer is known to have all but some replies.
+// RequestsConfirmed reports whether the peer is known to have every request. Replies may
+// still be unconfirmed.
 func (o *Outbox) RequestsConfirmed() bool { return o.acked >= o.lastRequest && o.requests == 0 }
 
 // unsent counts the messages that are kept for replay, or not wholly numbered.

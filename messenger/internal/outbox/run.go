@@ -8,10 +8,10 @@ import (
 	"github.com/asyncmsgr/msgr/stack"
 )
 
-// A backlog of tiny messages would cost more to keep than to send, if each had
-// a Message of its own. So those that follow each other are packed as records
-// into one, a *run*, both to wait and to be kept for replay. They
-// still leave one by one, each with its own number.
+// With a Message each, a backlog of tiny messages would cost more to keep than to send. So
+// consecutive ones are packed as records into a single Message, a "run", both while they
+// wait and while they are kept for replay. Each still leaves as a frame with its own
+// number.
 
 const (
 	largestRecord = 512
