@@ -121,7 +121,6 @@ func (f *fabric) cut(rail int)                    { f.network.Cut(nearIP(rail), 
 func (f *fabric) stall(rail int)                  { f.network.Stall(nearIP(rail), farIP(rail)) }
 func (f *fabric) resume(rail int)                 { f.network.Resume(nearIP(rail), farIP(rail)) }
 func (f *fabric) delay(rail int, d time.Duration) { f.network.Delay(nearIP(rail), farIP(rail), d) }
-func (f *fabric) sent(rail int) int64             { return f.network.Sent(nearIP(rail), farIP(rail)) }
 
 const firstEndpoint = "10.0.0.2:6800"
 

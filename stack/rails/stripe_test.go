@@ -106,8 +106,10 @@ func TestAReaderThatDoesNotReadHoldsLittle(t *testing.T) {
 			_ = near.SetWriteDeadline(time.Now().Add(5 * time.Second))
 			var written int
 			var err error
-			for n := 0; err == nil; written += n {
+			for err == nil {
+				var n int
 				n, err = near.Write(pattern())
+				written += n
 			}
 			if unread := written - int(read); !errors.Is(err, os.ErrDeadlineExceeded) || unread > most || unread < most/2 {
 				t.Errorf("after %d bytes, the peer took %d unread (%v), want about %d", read, unread, err, most)

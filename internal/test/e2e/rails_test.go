@@ -4,10 +4,12 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/asyncmsgr/msgr/internal/test/cephtest"
 	"github.com/asyncmsgr/msgr/internal/test/testca"
 	"github.com/asyncmsgr/msgr/internal/test/testenv"
 )
@@ -113,8 +115,9 @@ func TestCephGetsAPlainSocketFromAListenerWithRails(t *testing.T) {
 	t.Parallel()
 	testenv.Need(t, "ceph")
 	server := here.serve(t, "127.0.4.1:0", "--name mon.a --set ms_rails=127.0.4.1/24,127.0.5.1/24")
-	ceph := start(t, strings.Fields("ceph -c /dev/null -m v2:"+server.addr+" --auth-client-required none ping mon.a")...).exits(0)
-	wantText(t, ceph.stdout.String(), "mon.a")
+	pong, err := cephtest.Ping(server.addr, os.DevNull, "--auth-client-required", "none")
+	check(t, err)
+	wantText(t, string(pong), "mon.a")
 }
 
 func TestMeshNamesTheRailThatIsDead(t *testing.T) {
