@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sync"
@@ -13,8 +14,8 @@ import (
 
 // Attach makes m part of the Service. It is for a second Messenger made from the same
 // options, such as one for a proxy's onward calls. m gets the Service's current keyring
-// and every one reloaded later. Its connections appear in "messenger dump", and its
-// findings in "messenger diagnose" and /metrics. The caller still closes m.
+// and every one reloaded later. Its connections, findings, history and calls appear on the
+// admin socket with the Service's own. "config set" does not change it. The caller still closes m.
 func (s *Service) Attach(m *messenger.Messenger) error { return s.attached.add(m) }
 
 // An attachedSet holds Messengers weakly, so that one which is closed and dropped leaves by itself.
@@ -79,4 +80,35 @@ func (s *Service) dump() messenger.Dump {
 		dump.Conns = append(dump.Conns, m.Dump().Conns...)
 	}
 	return dump
+}
+
+func (s *Service) history() []messenger.Incident {
+	all := s.Messenger.History()
+	for _, m := range s.attached.all() {
+		all = append(all, m.History()...)
+	}
+	slices.SortStableFunc(all, func(a, b messenger.Incident) int { return a.Time.Compare(b.Time) })
+	return all
+}
+
+func (s *Service) opsInFlight() ([]messenger.Op, int) {
+	all, total := s.Messenger.OpsInFlight()
+	for _, m := range s.attached.all() {
+		ops, count := m.OpsInFlight()
+		all, total = append(all, ops...), total+count
+	}
+	return longestFirst(all), total
+}
+
+func (s *Service) historicOps() []messenger.Op {
+	all := s.Messenger.HistoricOps()
+	for _, m := range s.attached.all() {
+		all = append(all, m.HistoricOps()...)
+	}
+	return longestFirst(all)
+}
+
+func longestFirst(ops []messenger.Op) []messenger.Op {
+	slices.SortStableFunc(ops, func(a, b messenger.Op) int { return cmp.Compare(b.Duration, a.Duration) })
+	return ops
 }

@@ -49,16 +49,16 @@ type goroutinesDump struct {
 	Stacks []string `json:"stacks"` // by line; goroutines with the same stack are counted together
 }
 
-func historyCommands(m *messenger.Messenger) []admin.Command {
+func historyCommands(s *Service) []admin.Command {
 	return []admin.Command{
 		{Prefix: "messenger history", Help: "show recent stalls, faults, refusals, lost sessions and changes of options",
-			Run: admin.Snapshot(func() historyDump { return historyDump{m.History()} })},
+			Run: admin.Snapshot(func() historyDump { return historyDump{s.history()} })},
 		{Prefix: "dump_ops_in_flight", Help: "show the oldest open calls, and requests without a reply", Run: admin.Snapshot(func() (d opsDump) {
-			d.Ops, d.Count = m.OpsInFlight()
+			d.Ops, d.Count = s.opsInFlight()
 			return d
 		})},
 		{Prefix: "dump_historic_ops", Help: "show the slowest calls and requests of the last ten minutes", Run: admin.Snapshot(func() opsDump {
-			ops := m.HistoricOps()
+			ops := s.historicOps()
 			return opsDump{ops, len(ops)}
 		})},
 		{Prefix: "goroutines", Help: "show where each goroutine is", Run: func(context.Context, admin.Args) (any, error) {

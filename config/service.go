@@ -105,7 +105,7 @@ func (s *Service) start(c *Config, p Program) error {
 		}
 	}
 
-	commands := slices.Concat([]admin.Command{dumpCommand(s.dump, l.direct)}, unlessOwn(append(historyCommands(s.Messenger), s.keys.command()), p.Commands), configCommands(c, s.Messenger), p.Commands)
+	commands := slices.Concat([]admin.Command{dumpCommand(s.dump, l.direct)}, unlessOwn(append(historyCommands(s), s.keys.command()), p.Commands), configCommands(c, s.Messenger), p.Commands)
 	return s.parts.publish(c, s.Counters, s.diagnose, commands, p.Logger)
 }
 

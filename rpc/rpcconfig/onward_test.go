@@ -67,6 +67,11 @@ func TestAdminSocketShowsOnwardClients(t *testing.T) {
 		check(t, socket.Call(t.Context(), "messenger diagnose", nil, &answer))
 		return slices.ContainsFunc(answer.Findings, func(f stack.Finding) bool { return f.Cause == stack.DialFailing && f.Peer == addr })
 	})
+	var past struct{ History []messenger.Incident }
+	check(t, socket.Call(t.Context(), "messenger history", nil, &past))
+	if !slices.ContainsFunc(past.History, func(i messenger.Incident) bool { return i.Peer == addr }) {
+		t.Errorf("got the history %+v, want the failed dials to %s", past.History, addr)
+	}
 }
 
 func TestServerDoesNotKeepClosedClients(t *testing.T) {
