@@ -122,6 +122,9 @@ func (l *listener) greet(ctx context.Context, plain stack.Socket) {
 }
 
 func (l *listener) deliver(ctx context.Context, a arrival) bool {
+	if ctx.Err() != nil {
+		return false // or the select would decide by chance whether Accept gets an evicted socket
+	}
 	select {
 	case l.arrivals <- a:
 		return true
