@@ -16,7 +16,8 @@ func (q *Ring[T]) At(i int) *T { return &q.slots[(q.head+i)&(len(q.slots)-1)] }
 // Push adds a slot, as its last user left it, for the caller to fill.
 func (q *Ring[T]) Push() *T {
 	if q.count == len(q.slots) {
-		slots := make([]T, max(2, 2*q.count))
+		const fewest = 8 // fill whole cache lines, so that two workers' Rings share none
+		slots := make([]T, max(fewest, 2*q.count))
 		n := copy(slots, q.slots[q.head:])
 		copy(slots[n:], q.slots[:q.head])
 		q.slots, q.head = slots, 0

@@ -242,3 +242,15 @@ func TestASilentDialerIsAcceptedWithinAShortHandshakeTimeout(t *testing.T) {
 		wantPlain(t, near, far)
 	})
 }
+
+func TestAListenerListsRailsInTheDialersOrder(t *testing.T) {
+	inFabric(t, 3, func(t *testing.T, f *fabric) {
+		f.delay(1, 20*time.Millisecond) // so it joins last
+		_, far := f.connect()
+		for rail := range 3 {
+			if got := railOf(far, rail).Local; got != farIP(rail) {
+				t.Errorf("rail %d is %s, want %s", rail, got, farIP(rail))
+			}
+		}
+	})
+}

@@ -103,6 +103,7 @@ func (s *socket) unlock() {
 func (s *socket) addRailLocked(index uint8, local netip.Addr, remote netip.AddrPort, spare bool) *rail {
 	r := &rail{index: index, local: local, remote: remote, spare: spare, since: s.stack.now()}
 	s.rails = append(s.rails, r)
+	slices.SortFunc(s.rails, func(a, b *rail) int { return cmp.Compare(a.index, b.index) }) // they may reach a listener in any order
 	return r
 }
 

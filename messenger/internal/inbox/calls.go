@@ -64,7 +64,8 @@ func (t *Calls) Open(call *Call, base uint64) {
 
 func (t *Calls) grow() {
 	open := t.All()
-	t.slots = make([]*Call, max(2, 2*len(t.slots)))
+	const fewest = 16 // fill whole cache lines, so that two workers' tables share none
+	t.slots = make([]*Call, max(fewest, 2*len(t.slots)))
 	for call := range open {
 		*t.slot(call.TID) = call
 	}
