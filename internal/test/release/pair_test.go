@@ -21,6 +21,7 @@ type setting struct {
 	party.Config
 	program  string // the release's peer
 	oldDials bool
+	wrappers []party.Wrapper // for our end only
 }
 
 // inParallel runs test as a subtest, beside the others.
@@ -134,7 +135,7 @@ type pair struct {
 // newPair returns two ends that have no Conn yet.
 func newPair(t *testing.T, s setting) *pair {
 	t.Helper()
-	local, err := party.New(s.Config)
+	local, err := party.New(s.Config, s.wrappers...)
 	check(t, err)
 	t.Cleanup(func() { check(t, local.Close()) })
 	p := &pair{t: t, local: local, ours: &end{t: t, name: "our end", ask: local.Do}}

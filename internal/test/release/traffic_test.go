@@ -3,12 +3,15 @@
 package release
 
 import (
+	"net/netip"
 	"path/filepath"
 	"testing"
 
 	"github.com/asyncmsgr/msgr/cephx"
 	"github.com/asyncmsgr/msgr/internal/test/release/party"
 	"github.com/asyncmsgr/msgr/messenger"
+	"github.com/asyncmsgr/msgr/stack"
+	"github.com/asyncmsgr/msgr/stack/rails"
 )
 
 var (
@@ -75,6 +78,17 @@ func TestEverySizeCrossesBothWays(t *testing.T) {
 				}
 			})
 		}
+	})
+}
+
+func TestAnEndWithRailsTalksToOneWithout(t *testing.T) {
+	options := rails.Options{Rails: []netip.Prefix{netip.MustParsePrefix("127.0.0.1/24"), netip.MustParsePrefix("127.0.1.1/24")}}
+	inEachRole(t, func(t *testing.T, s setting) {
+		s.Delivery = messenger.Lossless
+		s.wrappers = []party.Wrapper{func(under stack.Stack) (stack.Stack, error) { return rails.New(under, options) }}
+		p := connect(t, s)
+		p.exchange()
+		p.exchangeWhileSocketsBreak()
 	})
 }
 

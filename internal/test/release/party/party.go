@@ -56,8 +56,11 @@ type Status struct {
 	Wrong   string // the first message that was not as it should be
 }
 
+// A Wrapper puts a stack that an older release lacks on top of a Party's.
+type Wrapper func(stack.Stack) (stack.Stack, error)
+
 // New returns a Party, which the caller must close.
-func New(config Config) (_ *Party, err error) {
+func New(config Config, wrappers ...Wrapper) (_ *Party, err error) {
 	p := &Party{stack: posix.New(posix.Options{})}
 	o := messenger.Options{
 		Name: Entity, Handler: p.handle, OnEvent: p.onEvent,
@@ -76,6 +79,13 @@ func New(config Config) (_ *Party, err error) {
 		if p.stack, err = rdma.New(rdma.Options{Provider: rdma.ProviderShm, Logger: o.Logger}); err != nil {
 			return nil, err
 		}
+	}
+	for _, wrap := range wrappers {
+		wrapped, err := wrap(p.stack)
+		if err != nil {
+			return nil, errors.Join(err, p.stack.Close())
+		}
+		p.stack = wrapped
 	}
 	o.Stack = p.stack
 	if p.Messenger, err = messenger.New(o); err != nil {
