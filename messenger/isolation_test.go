@@ -120,6 +120,7 @@ func TestEmptyMessagesCannotFloodTheInbox(t *testing.T) {
 	simulate(t, func(t *testing.T, network *stacktest.Network) {
 		server, client := pair(t, network, messenger.Policy{RecvBytes: flow.Overhead * 100}, func(ctx context.Context, _ *messenger.Conn, _ *messenger.Message) { <-ctx.Done() }, nil)
 		c := client.dial(server)
+		settle() // or the first message may queue too, behind the Accepted event
 		for range 5000 {
 			if err := c.Send(t.Context(), &messenger.Message{}); err != nil {
 				t.Fatal(err)
