@@ -366,7 +366,9 @@ func TestPeakOfTheInboxCoversAllWorkers(t *testing.T) {
 	simulate(t, func(t *testing.T, network *stacktest.Network) {
 		server, client := start(t, network, hostA, messenger.Options{Workers: 4, Handler: untilClosed}), start(t, network, hostB, messenger.Options{})
 		for range 4 {
-			sendNumbered(t, client.dial(server), 0, 10, 1)
+			c := client.dial(server)
+			settle() // or the first message may queue too, behind the Accepted event
+			sendNumbered(t, c, 0, 10, 1)
 		}
 		settle()
 		for i := range 4 {
