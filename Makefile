@@ -7,7 +7,8 @@ LINT_VERSION := v2.15.0
 FUZZTIME := 10s
 SOAK_TIME ?= 1h
 SOAK_SEED ?= 0
-STRESS := -short -count=5 -skip AtEveryByte ./messenger ./stack/... ./internal/bench/load
+# The two skipped sweeps take minutes when goroutines stall.
+STRESS := -short -count=5 -skip 'TestCutAtEveryByte|AtEveryByteOfAReconnect' ./messenger ./stack/... ./internal/bench/load
 
 each = set -e; for module in $(MODULES); do (cd $$module && $(1)); done
 
